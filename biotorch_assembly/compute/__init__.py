@@ -1,0 +1,1 @@
+"""Matrix products, masking and tiling. Nothing here knows an op."""

@@ -1,0 +1,80 @@
+"""Matrix products, each sent down the fastest route for the hardware."""
+
+from functools import cache
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# Below this many multiply-adds, setting up a oneDNN primitive costs more than it saves.
+ONEDNN_MIN_WORK = 1 << 22
+# MKL is slow to read a transposed matrix of up to this many columns.
+NARROW_COLUMNS = 64
+# Below this many products, splitting a batch costs more in calls than it saves.
+SPLIT_MIN_BATCH = 256
+
+
+@cache
+def cpu_route() -> Literal["onednn", "mkl", "plain"]:
+    """MKL has its best kernels only on Intel CPUs. On AMD with AVX-512, oneDNN is twice as fast."""
+    if "AMD" not in torch.cpu.get_capabilities().get("cpu_name", ""):
+        return "mkl" if torch.backends.mkl.is_available() else "plain"
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return "onednn" if wide and torch.backends.mkldnn.is_available() else "plain"
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight + bias` over the last axis of `x`, with `weight` as [in, out]."""
+    rows = x.reshape(-1, x.shape[-1])
+    if _takes_onednn(rows, weight):
+        product = _as_convolution(rows, weight, bias)
+    else:
+        product = rows @ weight
+        product = product if bias is None else product.add_(bias)
+    return product.unflatten(0, x.shape[:-1])
+
+
+def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear` with the result as [out, ...], which saves a transpose before a batched product."""
+    rows = x.reshape(-1, x.shape[-1])
+    if _takes_onednn(rows, weight):
+        product = _as_convolution(rows, weight, bias).T.contiguous()
+    else:
+        narrow = weight.shape[1] <= NARROW_COLUMNS
+        product = (weight.T.contiguous() if narrow else weight.T) @ rows.T
+        product = product if bias is None else product.add_(bias[:, None])
+    return product.unflatten(1, x.shape[:-1])
+
+
+def row_dots(left: Tensor, right: Tensor) -> Tensor:
+    """All dot products of the few rows of [P,M,C] with the few of [P,N,C], as [M,P,N]."""
+    if left.is_cpu and len(left) >= SPLIT_MIN_BATCH and cpu_route() == "mkl":
+        # MKL has a kernel for two rows at a time that is up to 6x faster than its general one.
+        return torch.cat([(rows @ right.mT).transpose(0, 1) for rows in left.split(2, 1)])
+    return (left @ right.mT).transpose(0, 1).contiguous()
+
+
+def mix_rows(weights: Tensor, rows: Tensor) -> Tensor:
+    """`weights @ rows`, batched. With one row it is a broadcast, which bmm is slow at."""
+    return weights * rows if rows.shape[-2] == 1 else weights @ rows
+
+
+def _takes_onednn(rows: Tensor, weight: Tensor) -> bool:
+    return (
+        rows.is_cpu
+        and rows.dtype == torch.float32
+        and rows.numel() * weight.shape[1] >= ONEDNN_MIN_WORK
+        and cpu_route() == "onednn"
+    )
+
+
+def _as_convolution(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A 1x1 convolution on channels-last data is torch's public, differentiable way to oneDNN."""
+    image = rows.contiguous()[None, :, None, :].permute(0, 3, 1, 2)
+    kernel = weight.T.contiguous()[:, :, None, None]
+    # Dilation changes nothing for a 1x1 kernel, but keeps one thread off torch's slow path.
+    result = functional.conv2d(
+        image, kernel, None if bias is None else bias.contiguous(), dilation=2
+    )
+    return result.permute(0, 2, 3, 1).reshape(len(rows), -1)

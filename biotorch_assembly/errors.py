@@ -1,0 +1,23 @@
+"""The one error type for a caller's mistake."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class AssemblyError(ValueError):
+    """A wrong call, config or file. The message says what is wrong and what to do instead."""
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """A sentence that names the choice nearest to a misspelt word, or else lists the choices."""
+    names = list(choices)
+    if nearest := get_close_matches(str(word), names, n=1, cutoff=0.7):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {listing(names, most=24)}." if names else "There are none."
+
+
+def listing(names: Iterable[str], most: int = 6) -> str:
+    """Names joined by commas, cut short when there are many."""
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,95 @@
+"""Named axes: reading sizes off shapes, and saying where two of them disagree."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from biotorch_assembly.errors import AssemblyError
+
+ANY_AXES = "..."
+
+
+class Size(NamedTuple):
+    """A length and where it was seen, such as `axis 2 of query`."""
+
+    value: int
+    origin: str
+
+
+def sizes_of(shape: Sequence[int], owner: str) -> list[Size | None]:
+    return [Size(length, f"axis {dim} of {owner}") for dim, length in enumerate(shape)]
+
+
+class Axes:
+    """What is known about the axes of one use of an op.
+
+    A pattern such as `"B A 6*C"` has a term per axis. A term is a name, a number or a product of
+    them, and a leading `...` stands for any number of axes, the same ones wherever it appears.
+    """
+
+    def __init__(self, even: Mapping[str, str]) -> None:
+        self.known: dict[str, Size] = {}
+        self.leading: list[str] | None = None
+        self._even = even
+
+    def terms(self, pattern: str) -> list[str] | None:
+        """The pattern's terms, or None while the rank behind its `...` is unknown."""
+        terms = pattern.split()
+        if terms[:1] != [ANY_AXES]:
+            return terms
+        return None if self.leading is None else self.leading + terms[1:]
+
+    def size(self, term: str) -> Size | None:
+        factors = [self._factor(name) for name in term.split("*")]
+        known = [factor for factor in factors if factor]
+        if len(known) < len(factors):
+            return None
+        origin = " and ".join(factor.origin for factor in known if factor.origin)
+        return Size(math.prod(factor.value for factor in known), origin)
+
+    def shape(self, pattern: str) -> tuple[int, ...]:
+        """The shape that a pattern stands for, once all its axes are known."""
+        terms = self.terms(pattern)
+        sizes = [size.value for term in terms or () if (size := self.size(term))]
+        if terms is None or len(sizes) < len(terms):
+            raise AssemblyError(f"No tensor gives the size of every axis of [{pattern}].")
+        return tuple(sizes)
+
+    def match(self, name: str, pattern: str, sizes: Sequence[Size | None]) -> None:
+        """Learn from the tensor `name` what its sizes tell, and refuse any that contradict."""
+        if self.terms(pattern) is None:
+            rank = max(len(sizes) - len(pattern.split()) + 1, 1)
+            self.leading = [f"{ANY_AXES}{dim}" for dim in range(rank)]
+        terms = self.terms(pattern) or []
+        if len(terms) != len(sizes):
+            shape = ", ".join(str(size.value) if size else "?" for size in sizes)
+            raise AssemblyError(
+                f"{name} must have {len(terms)} axes [{', '.join(pattern.split())}], "
+                f"but has {len(sizes)}: [{shape}]."
+            )
+        for term, size in zip(terms, sizes, strict=True):
+            if size:
+                self.bind(name, term, size)
+
+    def bind(self, name: str, term: str, size: Size) -> None:
+        subject = f"{name}: axis {term} is {size.value} ({size.origin})"
+        if size.value < 1:
+            raise AssemblyError(f"{subject}, but every size must be at least 1.")
+        if expected := self.size(term):
+            if expected.value != size.value:
+                cause = f" to agree with {expected.origin}" if expected.origin else ""
+                raise AssemblyError(f"{subject}, but must be {expected.value}{cause}.")
+            return
+        unknown = [factor for factor in term.split("*") if not self._factor(factor)]
+        if len(unknown) > 1:
+            return
+        rest = math.prod(known.value for f in term.split("*") if (known := self._factor(f)))
+        value, remainder = divmod(size.value, rest)
+        if remainder:
+            raise AssemblyError(f"{subject}, but must be a multiple of {rest}.")
+        if value % 2 and unknown[0] in self._even:
+            raise AssemblyError(f"{subject}, but must be even: {self._even[unknown[0]]}.")
+        self.known[unknown[0]] = Size(value, size.origin)
+
+    def _factor(self, name: str) -> Size | None:
+        return Size(int(name), "") if name.isdigit() else self.known.get(name)

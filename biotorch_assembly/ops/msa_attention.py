@@ -1,0 +1,149 @@
+"""Row attention over an MSA, tied across sequences by learned weights."""
+
+from functools import partial
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from biotorch_assembly.compute.norms import layer_norm
+from biotorch_assembly.compute.products import linear, linear_channels_first
+from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.signature import Epsilon, Options, Spec, Tensors, signature
+
+# Each tile reads or writes all of the [H,L,L] attention, which enough sequences must pay for.
+MIN_TILE_SEQUENCES = 8
+
+Dropout = Annotated[
+    float, Field(ge=0, lt=1, description="The rate at which `sequence_keep` was drawn.")
+]
+
+
+def _dropout_draw(options: Options) -> Options | None:
+    dropout = options["sequence_dropout"]
+    return {"source": "bernoulli", "keep": 1 - dropout} if dropout else {"source": "all"}
+
+
+def _attend(
+    activations: Tensors, parameters: Tensors, masks: Tensors, eps: float, sequence_dropout: float
+) -> Tensors:
+    features, bias_features = activations["features"], activations["bias_features"]
+    keep = masks["sequence_keep"].movedim(3, 1)
+    length = features.shape[2]
+    channels, heads, head_dim = parameters["w_q"].shape
+    scale = head_dim**-0.5
+    w_qk = torch.cat([parameters["w_q"], parameters["w_k"]], 1).flatten(1)
+    w_v_gate = torch.cat([parameters["w_v"], parameters["w_gate"]], 1).flatten(1)
+    width = length * max(channels, heads * head_dim)
+
+    def normalise(features: Tensor) -> Tensor:
+        return layer_norm(features, parameters["norm_scale"], parameters["norm_bias"], eps)
+
+    def project(features: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+        """Two projections, each [B,H,D,S,L]: a sum over channels and sequences is one product."""
+        both = linear_channels_first(normalise(features), weight)
+        return both.unflatten(0, (2, heads, head_dim)).movedim(3, 1).unbind()
+
+    def pair_bias(pair: Tensor) -> Tensor:
+        pair = layer_norm(pair, parameters["bias_norm_scale"], parameters["bias_norm_bias"], eps)
+        return linear_channels_first(pair, parameters["w_bias"]).movedim(0, 1)
+
+    def sequence_logits(features: Tensor, probe: Tensor) -> Tensor:
+        return (probe @ normalise(features).movedim(1, 3)).movedim(1, 3)
+
+    def residue_logits(features: Tensor, r: Tensor) -> Tensor:
+        q, k = project(features, w_qk)
+        return (q * r[:, :, None]).flatten(2, 3).mT @ k.flatten(2, 3)
+
+    def update_rows(features: Tensor, attention: Tensor) -> Tensor:
+        v, gate = project(features, w_v_gate)
+        gate = (gate + parameters["b_gate"][..., None, None]).sigmoid_()
+        gated = (v.flatten(2, 3) @ attention.mT).view(v.shape).mul_(gate)
+        return linear(gated.flatten(1, 2).movedim(1, 3), parameters["w_out"], parameters["b_out"])
+
+    # w_sequence_k moves to the target row's query, which saves projecting every sequence.
+    target = linear(
+        normalise(features[:, 0]),
+        parameters["w_sequence_q"].flatten(1),
+        parameters["b_sequence_q"].flatten(),
+    ).unflatten(-1, (heads, head_dim))
+    probe = torch.einsum("bihd,chd->bihc", target * scale, parameters["w_sequence_k"]).contiguous()
+    by_sequences = partial(tiled, width=width, at_least=MIN_TILE_SEQUENCES)
+    (logits,) = by_sequences("bs, b -> b.s", sequence_logits, features, probe)
+    # The key's bias cancels in the softmax. It stays in the graph to get its gradient, of zeros.
+    sequence_weights = logits.add_(0 * parameters["b_sequence_k"].sum()).softmax(2)  # [B,H,S,L]
+    r = (sequence_weights * (scale / (1 - sequence_dropout))).mul_(keep)
+
+    (beta,) = tiled("bij -> b.ij", pair_bias, bias_features, width=bias_features.shape[-1])
+    (logits,) = by_sequences("bs, b.s -> b", residue_logits, features, r)
+    attention = logits.add_(beta).softmax(-1)  # [B,H,L,L]
+    (update,) = by_sequences("bs, b -> bs", update_rows, features, attention)
+    return {
+        "update": update,
+        "sequence_weights": sequence_weights.movedim(1, 3),
+        "attention": attention.movedim(1, 3),
+    }
+
+
+@register_op(
+    signature(
+        activations={"features": "B S L C", "bias_features": "B L L Cb"},
+        parameters={
+            "norm_scale": "C",
+            "norm_bias": "C",
+            "bias_norm_scale": "Cb",
+            "bias_norm_bias": "Cb",
+            "w_sequence_q": "C H D",
+            "w_sequence_k": "C H D",
+            "b_sequence_q": "H D",
+            "b_sequence_k": "H D",
+            "w_q": "C H D",
+            "w_k": "C H D",
+            "w_v": "C H D",
+            "w_gate": "C H D",
+            "b_gate": "H D",
+            "w_bias": "Cb H",
+            "w_out": "H*D C",
+            "b_out": "C",
+        },
+        masks={"sequence_keep": Spec("B S L H", default=_dropout_draw)},
+        outputs={"update": "B S L C"},
+        extras={"sequence_weights": "B S L H", "attention": "B L L H"},
+        scratch={"logits": "B 3*H L L", "r": "B 3*H S L"},
+    ),
+    sizes={
+        "batch": "B",
+        "sequences": "S",
+        "residues": "L",
+        "channels": "C",
+        "bias_channels": "Cb",
+        "heads": "H",
+        "head_dim": "D",
+    },
+    source="RoseTTAFold and RFdiffusion, MSARowAttentionWithBias",
+    with_extras=_attend,
+)
+def sequence_weighted_msa_attention(
+    activations: Tensors,
+    parameters: Tensors,
+    masks: Tensors,
+    eps: Epsilon = 1e-5,
+    sequence_dropout: Dropout = 0.0,
+) -> Tensor:
+    """Attention between residues, shared by all sequences of an MSA and biased by the pair.
+
+        x = LayerNorm(features)        β = LayerNorm(bias_features) · w_bias
+        sequence_weights[s,i,h] = softmax over s of
+            (x[0,i]·w_sequence_q + b_sequence_q) · (x[s,i]·w_sequence_k + b_sequence_k) / sqrt(D)
+        r = sequence_weights · sequence_keep / (1 - sequence_dropout)
+        attention[i,j,h] = softmax over j of
+            Σ_s r[s,i,h] · (x[s,i]·w_q) · (x[s,j]·w_k) / sqrt(D) + β[i,j,h]
+        update[s,i] = flatten_h(
+            sigmoid(x[s,i]·w_gate + b_gate) · Σ_j attention[i,j,h] · x[s,j]·w_v) · w_out + b_out
+
+    Row 0 is the target sequence. `sequence_keep` is dropout, not padding: a dropped sequence still
+    takes part in the softmax over s and gets its update, and `r` is never renormalised.
+    """
+    return _attend(activations, parameters, masks, eps, sequence_dropout)["update"]

@@ -1,0 +1,90 @@
+"""How an op states its tensors."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+from torch import Tensor
+
+Tensors = Mapping[str, Tensor]
+Options = Mapping[str, Any]
+Kind = Literal["float", "mask", "index"]
+Epsilon = Annotated[float, Field(gt=0, description="Added inside the root of each norm.")]
+Bias = Annotated[bool, Field(description="Whether the projections have biases.")]
+
+ARGUMENT_KINDS: dict[str, Kind] = {
+    "activations": "float",
+    "parameters": "float",
+    "masks": "mask",
+    "structure": "index",
+}
+
+
+def biases(parameters: Tensors, bias: bool) -> Callable[[str], Tensor | None]:
+    """A lookup of flattened biases by name, which gives None when the option `bias` is off."""
+    return lambda name: parameters[name].flatten() if bias else None
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One tensor of an op. A plain string stands for a `Spec` with only its axes."""
+
+    axes: str
+    kind: Kind = "float"
+    """Follows from the argument that holds the tensor; only an output needs to say."""
+    padding: str | None = None
+    """The op's mask that tells which of this tensor's positions are padding."""
+    real: Callable[[Tensor], Tensor] | None = None
+    """For a mask: its real positions, where those are more than its True entries."""
+    short_axes: str | None = None
+    """For a mask: a shorter form that a pipeline spreads over the remaining axes."""
+    into: str | None = None
+    """For an index: the axis that its values point into."""
+    default: Callable[[Options], Mapping[str, Any] | None] | None = None
+    """For a mask or an index: the source that stands in when it is absent, given the options."""
+    if_absent: str = ""
+    """What to tell a user who left the tensor out where there is no default."""
+    argument: str = ""
+
+
+def signature(**groups: Mapping[str, str | Spec]) -> "Signature":
+    """Tensors by the argument that holds them, plus `outputs`, `extras` and `scratch`.
+
+    The arguments are `activations`, `parameters`, `masks` and `structure`. `extras` are results
+    that a pipeline can ask for but the function does not return. `scratch` lists whole-size
+    temporaries, for the memory estimate.
+    """
+    specs = {
+        group: {name: Spec(spec) if isinstance(spec, str) else spec for name, spec in held.items()}
+        for group, held in groups.items()
+    }
+    inputs = {
+        name: replace(spec, kind=kind, argument=argument)
+        for argument, kind in ARGUMENT_KINDS.items()
+        for name, spec in specs.pop(argument, {}).items()
+    }
+    return Signature(inputs, **specs)
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: dict[str, Spec]
+    outputs: dict[str, Spec] = field(default_factory=dict)
+    extras: dict[str, Spec] = field(default_factory=dict)
+    scratch: dict[str, Spec] = field(default_factory=dict)
+
+    def __or__(self, other: "Signature") -> "Signature":
+        return Signature(
+            self.inputs | other.inputs,
+            self.outputs | other.outputs,
+            self.extras | other.extras,
+            self.scratch | other.scratch,
+        )
+
+    @property
+    def results(self) -> dict[str, Spec]:
+        return self.outputs | self.extras
+
+    def held_by(self, *arguments: str) -> dict[str, Spec]:
+        return {name: spec for name, spec in self.inputs.items() if spec.argument in arguments}

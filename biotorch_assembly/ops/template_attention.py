@@ -1,0 +1,148 @@
+"""Each residue pair reads its templates, by attention or by their mean."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+from torch import Tensor
+
+from biotorch_assembly.compute.masking import any_kept, masked_softmax, zero_excluded
+from biotorch_assembly.compute.products import linear, linear_channels_first, mix_rows, row_dots
+from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.pairs import PAIR_MASK, pair_spec
+from biotorch_assembly.ops.signature import Spec, Tensors, signature
+
+TEMPLATES = signature(
+    activations={"template": Spec("B T N N Ct", padding="template_mask")},
+    masks={"template_mask": Spec("B T N N", short_axes="B T"), "pair_mask": PAIR_MASK},
+    outputs={"update": pair_spec("Cq")},
+)
+ATTENTION = signature(
+    activations={"query": pair_spec("Cq")},
+    parameters={
+        "w_q": "Cq H D",
+        "w_k": "Ct H D",
+        "w_v": "Ct H V",
+        "w_out": "H*V Cq",
+        "b_out": "Cq",
+    },
+    outputs={"weights": "B N N H T"},
+)
+MEAN = signature(parameters={"w_mean": "Ct Cq", "b_mean": "Cq"}, outputs={"weights": "B T N N"})
+SIZES = {
+    "batch": "B",
+    "residues": "N",
+    "templates": "T",
+    "channels": "Cq",
+    "template_channels": "Ct",
+    "heads": "H",
+    "head_dim": "D",
+    "value_dim": "V",
+}
+
+Mode = Annotated[Literal["attention", "mean"], Field(description="How templates are combined.")]
+MeanEpsilon = Annotated[float, Field(ge=0, description="Added to the count in mean mode.")]
+
+
+@register_op(TEMPLATES | ATTENTION, sizes=SIZES, source="AlphaFold 2, Algorithm 17")
+def template_pair_cross_attention(
+    activations: Tensors, parameters: Tensors, masks: Tensors
+) -> tuple[Tensor, Tensor]:
+    """Each residue pair attends over its usable templates.
+
+        usable[t]   = template_mask[t] and pair_mask
+        weights[h]  = softmax over usable t of (query·w_q[h]) · (template[t]·w_k[h]) / sqrt(D)
+        update      = flatten_h(Σ_t weights[h,t] · template[t]·w_v[h]) · w_out + b_out
+
+    A pair with no usable template has zero weights and a zero update, bias included.
+    """
+    return _attend(activations, parameters, masks)
+
+
+@register_op(
+    TEMPLATES,
+    when={("mode", "attention"): ATTENTION, ("mode", "mean"): MEAN},
+    sizes=SIZES,
+    source="AlphaFold 2, Algorithm 17; AlphaFold 3, Algorithm 16",
+)
+def template_pair_attention(
+    activations: Tensors,
+    parameters: Tensors,
+    masks: Tensors,
+    mode: Mode = "attention",
+    mean_eps: MeanEpsilon = 1e-7,
+) -> tuple[Tensor, Tensor]:
+    """Combine each pair's usable templates, by attention or by their mean.
+
+    Attention mode is `template_pair_cross_attention`. Mean mode is
+
+        weights[t] = usable[t] / (Σ_t usable[t] + mean_eps)
+        update     = relu(Σ_t weights[t] · template[t]) · w_mean + b_mean
+
+    A pair with no usable template has zero weights and a zero update, bias included. Under a mask
+    this differs from AlphaFold 3, which divides by T and not by the pair's own count.
+    """
+    if mode == "attention":
+        return _attend(activations, parameters, masks)
+    return _average(activations, parameters, masks, mean_eps)
+
+
+def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[Tensor, Tensor]:
+    templates = activations["template"].shape[1]
+    channels, heads, head_dim = parameters["w_k"].shape
+    # Templates are never projected: w_k moves to the query and w_v comes after the mix, so the
+    # arithmetic hardly grows with T.
+    w_q = parameters["w_q"].flatten(1) * head_dim**-0.5
+    w_k, w_v = (parameters[name].permute(1, 2, 0).contiguous() for name in ("w_k", "w_v"))
+
+    def attend(
+        query: Tensor, template: Tensor, template_mask: Tensor, pair_mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        usable = template_mask & pair_mask[:, None]
+        occupied = any_kept(usable, 1)
+        template = zero_excluded(template, usable).movedim(1, 3).flatten(0, 2)  # [P,T,Ct]
+        q = linear_channels_first(zero_excluded(query, occupied), w_q).view(heads, head_dim, -1)
+        logits = row_dots(template, (q.mT @ w_k).transpose(0, 1))  # [T,P,H]
+        keep = usable.transpose(0, 1).reshape(templates, -1, 1)
+        weights = masked_softmax(logits, keep, dim=0).movedim(0, 2).contiguous()  # [P,H,T]
+        values = (w_v @ mix_rows(weights, template).movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
+        update = linear(values, parameters["w_out"], parameters["b_out"])
+        update, weights = (x.unflatten(0, occupied.shape) for x in (update, weights))
+        return zero_excluded(update, occupied), weights
+
+    update, weights = tiled(
+        "bij, b.ij, b.ij, bij -> bij, bij",
+        attend,
+        activations["query"],
+        activations["template"],
+        masks["template_mask"],
+        masks["pair_mask"],
+        width=max(channels * max(heads, templates // 4), *w_q.shape),
+    )
+    return update, weights
+
+
+def _average(
+    activations: Tensors, parameters: Tensors, masks: Tensors, mean_eps: float
+) -> tuple[Tensor, Tensor]:
+    def average(
+        template: Tensor, template_mask: Tensor, pair_mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        usable = template_mask & pair_mask[:, None]
+        indicator = usable.to(template.dtype)
+        count = indicator.sum(1)
+        share = 1 / (count.clamp(min=1) + mean_eps)
+        mean = zero_excluded(template, usable).sum(1).mul_(share[..., None])
+        update = linear(mean.relu_(), parameters["w_mean"], parameters["b_mean"])
+        return zero_excluded(update, count > 0), indicator * share[:, None]
+
+    _, templates, _, _, channels = activations["template"].shape
+    update, weights = tiled(
+        "b.ij, b.ij, bij -> bij, b.ij",
+        average,
+        activations["template"],
+        masks["template_mask"],
+        masks["pair_mask"],
+        width=max(templates * channels // 4, channels, len(parameters["b_mean"])),
+    )
+    return update, weights

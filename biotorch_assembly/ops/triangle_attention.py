@@ -1,0 +1,131 @@
+"""Attention along a row or a column of the pair, biased by the triangle's third edge."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from biotorch_assembly.compute.masking import keeps_all, zero_excluded
+from biotorch_assembly.compute.products import linear, linear_channels_first
+from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
+from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, biases, signature
+
+Node = Annotated[
+    Literal["starting", "ending"], Field(description="The residue that query and key share.")
+]
+
+
+def _attend(
+    activations: Tensors,
+    parameters: Tensors,
+    masks: Tensors,
+    node: str,
+    bias: bool,
+    eps: float,
+    keep_attention: bool = True,
+) -> Tensors:
+    def oriented(x: Tensor) -> Tensor:
+        """The ending node is the starting node of the transposed pair."""
+        return x if node == "starting" else x.transpose(1, 2)
+
+    pair, pair_mask = activations["pair"], masks["pair_mask"]
+    real = real_pairs(pair_mask)
+    b = biases(parameters, bias)
+    length = pair.shape[1]
+    channels, heads, head_dim = parameters["w_q"].shape
+    w_q, w_k, w_v, w_gate = (parameters[f"w_{n}"].flatten(1) for n in ("q", "k", "v", "gate"))
+
+    def third_edge(pair: Tensor, real: Tensor) -> Tensor:
+        return linear_channels_first(
+            normalise(pair, real, parameters, eps), parameters["w_bias"]
+        ).movedim(0, 1)
+
+    def attend(pair: Tensor, real: Tensor, keep: Tensor, beta: Tensor) -> list[Tensor]:
+        pair, real, keep = oriented(pair), oriented(real), oriented(keep)
+        x = normalise(pair, real, parameters, eps)
+        q, k, v = (
+            linear(x, w).view(-1, length, heads, head_dim).transpose(1, 2) for w in (w_q, w_k, w_v)
+        )
+        logit_bias = _logit_bias(beta, keep, real)
+        if keep_attention:
+            weights = (q @ k.mT * head_dim**-0.5 + logit_bias).softmax(-1)
+            mixed = weights @ v
+        else:
+            mixed = scaled_dot_product_attention(q, k, v, logit_bias)
+        gate = linear(x, w_gate, b("b_gate")).sigmoid_()
+        gated = gate * mixed.transpose(1, 2).reshape(gate.shape)
+        results = [linear(gated, parameters["w_out"], b("b_out"))]
+        if keep_attention:
+            results.append(weights.transpose(1, 2).unflatten(0, real.shape[:2]))
+        return [oriented(zero_excluded(result, real)) for result in results]
+
+    (beta,) = tiled("bij, bij -> b.ij", third_edge, pair, real, width=channels)
+    rows = "bi" if node == "starting" else "b.i"
+    results = tiled(
+        f"{rows}, {rows}, {rows}, b -> {rows}" + f", {rows}" * keep_attention,
+        attend,
+        pair,
+        real,
+        pair_mask,
+        beta if node == "starting" else beta.mT.contiguous(),
+        width=length * max(channels, heads * head_dim, heads * length // 4),
+    )
+    return dict(zip(("update", "attention"), results, strict=False))
+
+
+def _logit_bias(beta: Tensor, keep: Tensor, real: Tensor) -> Tensor:
+    """β [B,H,N,N] for each of the rows [B,I,N], with -inf at excluded keys: [B·I or 1,H,N,N]."""
+    # A row without a kept key attends over its real pairs, and a padding row over anything finite.
+    keep = torch.where(keep.any(-1, keepdim=True), keep, real | ~real.any(-1, keepdim=True))
+    if len(beta) == 1 and keeps_all(keep == keep[:, :1]):
+        keep = keep[:, :1]
+        if keeps_all(keep):
+            return beta
+    penalty = beta.new_zeros(keep.shape).masked_fill_(~keep, -torch.inf)
+    return (beta[:, None] + penalty[:, :, None, None]).flatten(0, 1)
+
+
+@register_op(
+    PAIR_UPDATE
+    | signature(
+        parameters={
+            "w_q": "C H D",
+            "w_k": "C H D",
+            "w_v": "C H D",
+            "w_gate": "C H D",
+            "w_bias": "C H",
+            "w_out": "H*D C",
+        },
+        extras={"attention": "B N N H N"},
+        scratch={"beta": "B 2*H N N"},
+    ),
+    when={("bias", True): signature(parameters={"b_gate": "H D", "b_out": "C"})},
+    sizes=PAIR_SIZES | {"heads": "H", "head_dim": "D"},
+    source="AlphaFold 2, Algorithms 13 and 14",
+    with_extras=_attend,
+)
+def triangle_attention(
+    activations: Tensors,
+    parameters: Tensors,
+    masks: Tensors,
+    node: Node = "starting",
+    bias: Bias = True,
+    eps: Epsilon = 1e-5,
+) -> Tensor:
+    """Each pair attends over the pairs that share its starting or its ending residue.
+
+        x = LayerNorm(pair)        q, k, v = x·w_q, x·w_k, x·w_v        β = x·w_bias
+        attention[i,j,h] = softmax over k with pair_mask[i,k] of q[i,j]·k[i,k] / sqrt(D) + β[j,k]
+        update[i,j] = flatten_h(
+            sigmoid(x[i,j]·w_gate + b_gate) · Σ_k attention[i,j,h,k]·v[i,k]) · w_out + b_out
+
+    That is the starting node. The ending node applies it to the transposed pair and mask, and
+    transposes the results back. Both are zero at padding. A real residue whose row has no True
+    entry attends over all real residues.
+    """
+    results = _attend(activations, parameters, masks, node, bias, eps, keep_attention=False)
+    return results["update"]
