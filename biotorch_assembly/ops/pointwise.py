@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 from torch import Tensor
+from torch.nn.functional import threshold
 
 from biotorch_assembly.compute import norms, products
 from biotorch_assembly.compute.masking import zero_excluded
@@ -39,7 +40,8 @@ def linear(
 
     def project(x: Tensor) -> Tensor:
         x = products.linear(x, parameters["w"], biases(parameters, bias)("b"))
-        return x.relu_() if activation == "relu" else x
+        # Unlike relu, threshold keeps its input for the gradient, so callers may edit the output.
+        return threshold(x, 0, 0) if activation == "relu" else x
 
     return _per_position(project, activations["input"], masks["mask"], max(parameters["w"].shape))
 
