@@ -78,6 +78,9 @@ class Axes:
         if expected := self.size(term):
             if expected.value != size.value:
                 cause = f" to agree with {expected.origin}" if expected.origin else ""
+                if "*" in term:
+                    names = dict.fromkeys(f for f in term.split("*") if f in self.known)
+                    cause += f" ({', '.join(f'{f} is {self.known[f].value}' for f in names)})"
                 raise AssemblyError(f"{subject}, but must be {expected.value}{cause}.")
             return
         unknown = [factor for factor in term.split("*") if not self._factor(factor)]
