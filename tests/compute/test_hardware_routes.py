@@ -1,0 +1,43 @@
+"""Every op gives the oracle's answer on every route, whichever this machine would pick."""
+
+import math
+
+import pytest
+import torch
+
+from biotorch_assembly.compute import slots
+from tests.ops.agreement import assert_agree, assert_matches_oracle, each_dtype, with_gradients_of
+from tests.ops.calls import evaluate, reference
+from tests.ops.modes import each_mode
+
+
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("masks", ["ragged", "full"])
+@each_mode()
+def test_cpu_routes(mode, masks):
+    # Only float32 ever takes oneDNN.
+    call, expected = reference(mode, masks)
+    call = call.to(torch.float32)
+    assert_matches_oracle(evaluate(call), expected, torch.float32)
+    assert_matches_oracle(call.results(), with_gradients_of([], expected), torch.float32)
+
+
+@each_dtype
+@pytest.mark.parametrize("advantage", [0, math.inf], ids=["gathered", "dense"])
+@pytest.mark.parametrize("block", [1, 4, 32])
+@each_mode(lambda mode: "key_index" in mode.op.any_mode.inputs)
+def test_slot_routes(mode, block, advantage, dtype, monkeypatch):
+    monkeypatch.setattr(slots, "BLOCK_QUERIES", block)
+    monkeypatch.setattr(slots, "DENSE_ADVANTAGE", advantage)
+    call, expected = reference(mode)
+    assert_matches_oracle(evaluate(call.to(dtype)), expected, dtype)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@each_dtype
+@each_mode()
+def test_cuda_agrees_with_the_cpu(mode, dtype):
+    call = reference(mode)[0].to(dtype)
+    on_gpu = evaluate(call.mapped(torch.Tensor.cuda))
+    assert all(tensor.is_cuda for tensor in on_gpu.values())
+    assert_agree({key: x.cpu() for key, x in on_gpu.items()}, evaluate(call), dtype)

@@ -1,0 +1,67 @@
+from unittest.mock import patch
+
+import pytest
+import torch
+
+from biotorch_assembly.compute import products
+from tests.compute.formulas import assert_same_function, normal
+from tests.ops.agreement import each_dtype
+from tests.ops.strategies import expanded, sliced, transposed
+
+
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("layout", [transposed, sliced, expanded])
+@pytest.mark.parametrize("with_bias", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "columns"),
+    [((2, 3, 5), 4), ((1, 1), 1), ((7, 1), 3), ((1, 4), 2), ((3, 2), products.NARROW_COLUMNS + 1)],
+)
+def test_linear_in_both_orders(shape, columns, with_bias, layout):
+    def formula(x, weight, bias=0):
+        return x @ weight + bias
+
+    tensors = normal(shape, (shape[-1], columns), (columns,), dtype=torch.float32)
+    tensors = [layout(tensor, 0) for tensor in tensors[: 2 + with_bias]]
+    assert_same_function(products.linear, formula, *tensors)
+    assert_same_function(
+        products.linear_channels_first, lambda *x: formula(*x).movedim(-1, 0), *tensors
+    )
+
+
+@each_dtype
+def test_only_float32_on_the_onednn_route_becomes_a_convolution(route, dtype):
+    with patch.object(products.functional, "conv2d", wraps=torch.conv2d) as convolution:
+        products.linear(*normal((3, 2), (2, 4), dtype=dtype))
+    assert convolution.called == (route == "onednn" and dtype == torch.float32)
+
+
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("rows", [1, 2, 5])
+def test_row_dots(rows):
+    def formula(left, right):
+        return torch.einsum("pmc,pnc->mpn", left, right)
+
+    assert_same_function(products.row_dots, formula, *normal((6, rows, 4), (6, 3, 4)))
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_mix_rows(rows):
+    assert_same_function(products.mix_rows, torch.bmm, *normal((6, 3, rows), (6, rows, 4)))
+
+
+@pytest.mark.parametrize(
+    ("cpu", "vectors", "libraries", "expected"),
+    [
+        ("AMD EPYC 9654", "AVX512", True, "onednn"),
+        ("AMD EPYC 9654", "AVX512", False, "plain"),
+        ("AMD EPYC 7763", "AVX2", True, "plain"),
+        ("Intel Xeon 8480", "AVX512", True, "mkl"),
+        ("Apple M2", "DEFAULT", False, "plain"),
+    ],
+)
+def test_the_route_follows_the_cpu(cpu, vectors, libraries, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": cpu})
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    for library in (torch.backends.mkl, torch.backends.mkldnn):
+        monkeypatch.setattr(library, "is_available", lambda: libraries)
+    assert products.cpu_route.__wrapped__() == expected

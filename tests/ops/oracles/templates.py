@@ -1,0 +1,42 @@
+import math
+
+import torch
+
+from tests.ops.oracles.elementary import grid, softmax, weighted_sum
+
+__all__ = ["template_pair_attention", "template_pair_cross_attention"]
+
+
+def occupied_pairs(t):
+    """Each pair that has usable templates, with their numbers and their features."""
+    for b, i, j in grid(*t.pair_mask.shape):
+        usable = [n for n, kept in enumerate(t.template_mask[b, :, i, j]) if kept]
+        if usable and t.pair_mask[b, i, j]:
+            yield (b, i, j), usable, [t.template[b, n, i, j] for n in usable]
+
+
+def template_pair_cross_attention(t):
+    _, heads, head_dim = t.w_q.shape
+    update = t.query.new_zeros(t.query.shape)
+    weights = t.query.new_zeros(*t.pair_mask.shape, heads, t.template.shape[1])
+    for pair, usable, templates in occupied_pairs(t):
+        mixed = []
+        for h in range(heads):
+            q = t.query[pair] @ t.w_q[:, h]
+            weight = softmax([q @ (x @ t.w_k[:, h]) / math.sqrt(head_dim) for x in templates])
+            weights[*pair, h, usable] = weight
+            mixed.append(weighted_sum(weight, [x @ t.w_v[:, h] for x in templates]))
+        update[pair] = torch.cat(mixed) @ t.w_out + t.b_out
+    return {"update": update, "weights": weights}
+
+
+def template_pair_attention(t, mode="attention", mean_eps=1e-7):
+    if mode == "attention":
+        return template_pair_cross_attention(t)
+    update = t.template.new_zeros(*t.pair_mask.shape, len(t.b_mean))
+    weights = t.template.new_zeros(t.template_mask.shape)
+    for (b, i, j), usable, templates in occupied_pairs(t):
+        weight = 1 / (len(usable) + mean_eps)
+        weights[b, usable, i, j] = weight
+        update[b, i, j] = (weight * sum(templates)).relu() @ t.w_mean + t.b_mean
+    return {"update": update, "weights": weights}
