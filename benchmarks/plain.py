@@ -15,7 +15,7 @@ def project(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def clean(x: Tensor, keep: Tensor) -> Tensor:
-    """Masked payloads become zeros. A full mask is skipped, so that it costs the baseline nothing."""
+    """Masked payloads become zeros. A full mask is skipped, so it costs the baseline nothing."""
     return x if keep.all() else torch.where(keep[..., None], x, 0)
 
 

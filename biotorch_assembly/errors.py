@@ -1,11 +1,21 @@
 """The one error type for a caller's mistake."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class AssemblyError(ValueError):
     """A wrong call, config or file. The message says what is wrong and what to do instead."""
+
+
+@contextmanager
+def prefixed(place: str, advice: str = "") -> Iterator[None]:
+    """Say where any mistake inside happened, and what might mend it."""
+    try:
+        yield
+    except AssemblyError as error:
+        raise AssemblyError(f"{place}: {error} {advice}".strip()) from None
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

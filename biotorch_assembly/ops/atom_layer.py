@@ -56,7 +56,7 @@ LAYER = signature(
         )
     },
     outputs={"hidden": atom_spec("C")},
-    scratch={"modulated": "B A C", "keys_and_values": "B A 2*H D"},
+    scratch={"modulated": "B A C", "keys_and_values": "B A 2*H D", "slots": "128*H K"},
 )
 LAYER_SIZES = {
     "batch": "B",

@@ -32,6 +32,11 @@ class Axes:
         self.leading: list[str] | None = None
         self._even = even
 
+    def copy(self) -> "Axes":
+        copy = Axes(self._even)
+        copy.known, copy.leading = dict(self.known), self.leading
+        return copy
+
     def terms(self, pattern: str) -> list[str] | None:
         """The pattern's terms, or None while the rank behind its `...` is unknown."""
         terms = pattern.split()

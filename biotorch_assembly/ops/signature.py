@@ -34,11 +34,11 @@ class Spec:
     kind: Kind = "float"
     """Follows from the argument that holds the tensor; only an output needs to say."""
     padding: str | None = None
-    """The op's mask that tells which of this tensor's positions are padding."""
+    """The op's mask that tells which positions are padding. It has all axes but the last."""
     real: Callable[[Tensor], Tensor] | None = None
     """For a mask: its real positions, where those are more than its True entries."""
     short_axes: str | None = None
-    """For a mask: a shorter form that a pipeline spreads over the remaining axes."""
+    """For a mask over a stack of templates or sequences: its first two axes, which suffice."""
     into: str | None = None
     """For an index: the axis that its values point into."""
     default: Callable[[Options], Mapping[str, Any] | None] | None = None

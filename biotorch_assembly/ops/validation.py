@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from biotorch_assembly.errors import AssemblyError, listing
+from biotorch_assembly.errors import AssemblyError, listing, prefixed
 from biotorch_assembly.ops.axes import Axes, sizes_of
 from biotorch_assembly.ops.signature import Kind, Signature, Tensors
 
@@ -28,7 +28,7 @@ def check_tensors(
     op_name: str, signature: Signature, even: Mapping[str, str], arguments: Mapping[str, Tensors]
 ) -> torch.device:
     """Refuse a missing tensor, a wrong dtype or axes that disagree. Returns the common device."""
-    try:
+    with prefixed(op_name):
         described = []
         for name, spec in signature.inputs.items():
             tensor = _tensor(arguments[spec.argument], spec.argument, name, spec.axes)
@@ -36,8 +36,6 @@ def check_tensors(
                 (name, spec.axes, spec.kind, tensor.shape, tensor.dtype, tensor.device)
             )
         return _check(tuple(described), tuple(even.items()))
-    except AssemblyError as error:
-        raise AssemblyError(f"{op_name}: {error}") from None
 
 
 def _tensor(held: object, argument: str, name: str, axes: str) -> Tensor:

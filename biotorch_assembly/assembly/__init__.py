@@ -1,0 +1,1 @@
+"""From a config to a checked plan and a `torch.nn.Module`."""

@@ -1,0 +1,69 @@
+"""A validated config: the run's settings and a tree of steps."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from biotorch_assembly.assembly.registry import all_ops
+from biotorch_assembly.assembly.schema import (
+    RANDOM,
+    PipelineFields,
+    Settings,
+    StepFields,
+    op_fields,
+)
+from biotorch_assembly.ops.declaration import Op
+from biotorch_assembly.ops.signature import Options
+
+
+@dataclass(frozen=True)
+class Step:
+    """An op, or a pipeline of `steps`. `key` is how an override names it, such as `steps.a.`."""
+
+    key: str
+    fields: StepFields
+    op: Op | None
+    steps: Mapping[str, "Step"]
+
+    @property
+    def options(self) -> Options:
+        return (
+            {name: getattr(self.fields, name) for name in self.op.option_fields} if self.op else {}
+        )
+
+    def walk(self) -> Iterator["Step"]:
+        yield self
+        for step in self.steps.values():
+            yield from step.walk()
+
+    def document(self) -> dict[str, Any]:
+        values = self.fields.model_dump(exclude_none=True, exclude={"steps"})
+        steps = {name: step.document() for name, step in self.steps.items()}
+        return {key: value for key, value in {**values, "steps": steps}.items() if value != {}}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An op's fields are a generated class, which pickle could not find again.
+        return _restored_step, (self.key, self.fields.model_dump(exclude_none=True), self.steps)
+
+
+def _restored_step(key: str, values: dict[str, Any], steps: Mapping[str, Step]) -> Step:
+    op = all_ops()[values["op"]] if "op" in values else None
+    return Step(key, (op_fields(op) if op else PipelineFields).model_validate(values), op, steps)
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    root: Step
+
+    @property
+    def has_own_inputs(self) -> bool:
+        return self.settings.inputs not in (None, [RANDOM])
+
+    @property
+    def inputs(self) -> list[str] | None:
+        return self.settings.inputs or self.root.fields.example.inputs
+
+    def document(self) -> dict[str, Any]:
+        """The config with everything inlined and every default stated. It loads as this one."""
+        return self.settings.model_dump(exclude_none=True) | self.root.document()

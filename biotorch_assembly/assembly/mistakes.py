@@ -1,0 +1,105 @@
+"""Words for the mistakes in a config: the keys that lead to each, and what to type instead."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from biotorch_assembly.assembly.config import Step
+from biotorch_assembly.assembly.registry import all_ops
+from biotorch_assembly.assembly.schema import PipelineFields, Settings, keys_of, op_fields
+from biotorch_assembly.assembly.sources import SOURCES, Strict
+from biotorch_assembly.errors import listing, suggest
+from biotorch_assembly.ops.declaration import REGISTERED
+
+Mistake = tuple[Sequence[object], str]
+
+
+def explain(error: ValidationError, model: type[Strict], top: bool) -> Iterator[Mistake]:
+    for detail in error.errors():
+        keys, owner = _follow(detail["loc"], model)
+        given: Any = detail["input"]
+        if detail["type"] == "extra_forbidden":
+            yield keys, unknown_key(keys[-1], owner, top and owner is model)
+        elif detail["type"] == "union_tag_invalid":
+            yield (*keys, "source"), f"No such source. {suggest(given['source'], SOURCES)}"
+        elif detail["type"] == "union_tag_not_found":
+            yield keys, f"Name a source as well. Choose from: {listing(SOURCES, most=24)}."
+        elif detail["type"] == "missing":
+            yield keys, "This key is required."
+        else:
+            yield keys, f"{detail['msg']}, not {given!r:.80}."
+
+
+def unknown_key(key: object, model: type[Strict], top: bool) -> str:
+    known = [name for name in keys_of(model) + keys_of(Settings) * top if name != "$schema"]
+    owners = [op.name for op in all_ops().values() if key in keys_of(op_fields(op))]
+    if key in keys_of(Settings):
+        return "This holds for a whole run, so it belongs at the top level."
+    if owners and model is PipelineFields:
+        return f"A pipeline has no such option. Set it on a step, as in steps.NAME.{key}."
+    if owners and "op" in known:
+        own = [name for name in keys_of(model) if name not in ("op", *keys_of(PipelineFields))]
+        return (
+            f"{model.__name__} has no such option, though {listing(owners, most=2)} "
+            f"{'has' if len(owners) == 1 else 'have'}. Its own are: {listing(own, most=24)}."
+        )
+    return f"Unknown key. {suggest(key, known)}"
+
+
+def misnamed_tensors(step: Step) -> Iterator[Mistake]:
+    """Keys of `masks`, `read`, `write` and `add` that no mode of the step could use."""
+    known = _op_tensors(step) if step.op else _pipeline_tensors(step)
+    for field, names in known.items():
+        for name in getattr(step.fields, field):
+            if name not in names:
+                owner = step.op.name if step.op else "This pipeline"
+                yield (field, name), f"{owner} has no such tensor. {suggest(name, sorted(names))}"
+    for field in ("write", "add"):
+        for name, target in getattr(step.fields, field).items():
+            if "." in target or not target:
+                yield (field, name), "Choose a name without dots: those name the results of steps."
+
+
+def _op_tensors(step: Step) -> dict[str, Collection[str]]:
+    assert step.op
+    signature = step.op.any_mode
+    return {
+        "masks": signature.held_by("masks", "structure"),
+        "read": signature.held_by("activations", "masks", "structure"),
+        "write": signature.results,
+        "add": [name for name, spec in signature.results.items() if spec.kind == "float"],
+    }
+
+
+def _pipeline_tensors(pipeline: Step) -> dict[str, Collection[str]]:
+    steps = list(pipeline.walk())[1:]
+    renamed = {name for step in steps for name in step.fields.read.values()}
+    read = {name for step in steps if step.op for name in _op_tensors(step)["read"]}
+    read |= {name for step in steps for name in step.fields.add.values()}
+    read |= {
+        part.tensor_name
+        for step in pipeline.walk()
+        for source in step.fields.masks.values()
+        for part in source.parts()
+        if part.tensor_name
+    }
+    # Any op's mask will do, so that removing or swapping a step leaves the config valid.
+    masks = {n for op in REGISTERED.values() for n in op.any_mode.held_by("masks", "structure")}
+    return {"masks": masks | renamed, "read": read | renamed}
+
+
+def _follow(location: Sequence[object], model: type[Strict]) -> tuple[list[object], type[Strict]]:
+    """Pydantic's location without the tags of mask sources, and the model of its last key."""
+    if location[0] == "example" and len(location) > 1:
+        example: Any = model.model_fields["example"].annotation
+        return list(location), example
+    if location[0] != "masks":
+        return list(location), model
+    keys = list(location[:2])
+    for position, key in enumerate(location[2:], 2):
+        if key in SOURCES and position < len(location) - 1:
+            model = SOURCES[str(key)]
+        else:
+            keys.append(key)
+    return keys, model

@@ -1,0 +1,114 @@
+"""A config as a `torch.nn.Module`."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from biotorch_assembly.assembly.layout import Layout, lay_out
+from biotorch_assembly.assembly.memory import require_room
+from biotorch_assembly.assembly.plan import Headers, Plan, input_headers, make_plan
+from biotorch_assembly.assembly.program import State
+from biotorch_assembly.assembly.reader import ConfigSource, load_config
+from biotorch_assembly.assembly.tensors import load_inputs, load_parameters, usable_device
+from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.tensors import DTYPES, Header
+
+PLANS_KEPT = 16
+
+
+def assemble(config: ConfigSource, **overrides: Any) -> "Pipeline":
+    """Build a model from a config file, the name of a shipped pipeline or op, or a mapping.
+
+    Keyword arguments override the config as the command line does, as in
+    `assemble("model.json", weights="trained.safetensors", steps={"trunk": {"repeat": 2}})`.
+    """
+    layout = lay_out(load_config(config, overrides))
+    if layout.uses_example:
+        warnings.warn(
+            "No weights are named, so this model has untrained example parameters. "
+            "Pass weights=FILE, or weights='random' to say that this is meant.",
+            stacklevel=2,
+        )
+    return Pipeline(layout)
+
+
+class Pipeline(nn.Module):
+    """Takes a dict of named tensors and returns the config's outputs. `assemble` makes one.
+
+    Attributes:
+        seed: Keys the random masks. Change it between calls for new dropout.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        config = layout.config
+        # Only random parameters take their sizes from the inputs, which otherwise need not exist.
+        sized_by_inputs = config.has_own_inputs and not all(layout.parameters.values())
+        plan = make_plan(layout, input_headers(config) if sized_by_inputs else None)
+        device = usable_device(config.settings.device)
+        elements = sum(torch.Size(value.shape or ()).numel() for value in plan.parameters.values())
+        require_room(elements * plan.dtype.itemsize, device)
+        self.seed = config.settings.seed
+        self._layout = layout
+        self._plans: dict[tuple[Header, ...], Plan] = {}
+        # Follows `.to()`, also in a pipeline without parameters.
+        self._like: Tensor
+        self.register_buffer("_like", torch.empty(0, dtype=plan.dtype, device=device), False)
+        for name, tensor in load_parameters(plan, device).items():
+            self._add_parameter(name, tensor)
+
+    def forward(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        parameters = dict(self.named_parameters(remove_duplicate=False))
+        plan = self._plan_for(_headers(tensors), parameters)
+        given = {value: tensors[name] for name, value in plan.inputs.items()}
+        given |= {value: parameters[name] for name, value in plan.parameters.items()}
+        device = next((tensor.device for tensor in given.values()), self._like.device)
+        return plan.program.execute(State(given, self.seed, device))
+
+    def notes(self, tensors: Mapping[str, Tensor]) -> list[str]:
+        """What a run on these tensors would say: absent masks, unread tensors, unused rounds."""
+        parameters = dict(self.named_parameters(remove_duplicate=False))
+        return self._plan_for(_headers(tensors), parameters).notes
+
+    def load_inputs(self) -> dict[str, Tensor]:
+        """The inputs that the config names, or its example, in this model's dtype and device."""
+        inputs = input_headers(self._layout.config)
+        parameters = _headers(dict(self.named_parameters(remove_duplicate=False)))
+        plan = make_plan(self._layout, inputs, parameters, random_inputs=inputs is None)
+        return load_inputs(plan, self._like.dtype, self._like.device)
+
+    def _plan_for(self, inputs: Headers, parameters: Mapping[str, Tensor]) -> Plan:
+        key = tuple(inputs.values())
+        if (plan := self._plans.get(key)) is None:
+            plan = make_plan(self._layout, inputs, _headers(parameters))
+            if len(self._plans) >= PLANS_KEPT:
+                self._plans.clear()
+            self._plans[key] = plan
+        return plan
+
+    def _add_parameter(self, name: str, tensor: Tensor) -> None:
+        *path, leaf = name.split(".")
+        module: Any = self
+        for part in path:
+            # Not add_module, which would refuse a step named `train` or `type`.
+            module = module._modules.setdefault(part, nn.Module())
+        module._parameters[leaf] = nn.Parameter(tensor)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_plans": {}}
+
+
+def _headers(tensors: Mapping[str, Tensor]) -> Headers:
+    if not isinstance(tensors, Mapping):
+        raise AssemblyError(f"A pipeline takes a dict of tensors, not {type(tensors).__name__}.")
+    return {name: _header(str(name), tensor) for name, tensor in tensors.items()}
+
+
+def _header(name: str, tensor: object) -> Header:
+    """A batch may carry other things, such as names: they are refused only if a step reads them."""
+    if isinstance(tensor, Tensor) and tensor.dtype in DTYPES.values():
+        return Header(name, tuple(tensor.shape), tensor.dtype)
+    return Header(name, (), None)

@@ -1,0 +1,109 @@
+"""A pipeline checked against the headers of its tensors, before any of them is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from biotorch_assembly.assembly.absent_masks import review_absent_masks
+from biotorch_assembly.assembly.config import Config
+from biotorch_assembly.assembly.layout import Layout, file_paths, lay_out
+from biotorch_assembly.assembly.padding import carry_padding
+from biotorch_assembly.assembly.program import Call, Program, Value
+from biotorch_assembly.assembly.scopes import Inputs, given_value
+from biotorch_assembly.assembly.shapes import solve_shapes
+from biotorch_assembly.assembly.wiring import wire
+from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.tensors import Header, read_headers
+
+Headers = Mapping[str, Header]
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    program: Program
+    inputs: dict[str, Value]
+    """Those that the outputs depend on. A value without a header is random."""
+    parameters: dict[str, Value]
+    dtype: torch.dtype
+    notes: list[str]
+
+    @property
+    def synthetic_inputs(self) -> bool:
+        return any(map(_is_synthetic, self.inputs.values()))
+
+    @property
+    def untrained(self) -> bool:
+        return any(map(_is_synthetic, self.parameters.values()))
+
+    @property
+    def files(self) -> list[Path]:
+        headers = (value.header for value in (*self.inputs.values(), *self.parameters.values()))
+        return list(dict.fromkeys(header.file for header in headers if header and header.file))
+
+
+def plan_run(config: Config) -> Plan:
+    """The plan for the config's own inputs and parameters."""
+    inputs = input_headers(config)
+    return make_plan(lay_out(config), inputs, random_inputs=inputs is None)
+
+
+def input_headers(config: Config) -> Headers | None:
+    """The headers of the config's inputs; None if they are random."""
+    if config.inputs is None:
+        raise AssemblyError("No inputs are named. Say inputs=FILE, or inputs=random.")
+    files = file_paths(config.inputs, "inputs")
+    return read_headers(files) if files else None
+
+
+def make_plan(
+    layout: Layout,
+    inputs: Headers | None,
+    parameters: Headers | None = None,
+    *,
+    random_inputs: bool = False,
+) -> Plan:
+    """Check a layout against `inputs` (None if not known) and its own or other `parameters`."""
+    config = layout.config
+    table = Inputs(inputs)
+    parameter_values = {
+        name: given_value(header) if header else Value(name, "float")
+        for name, header in (parameters or layout.parameters).items()
+    }
+    instructions, outputs = wire(layout.root, table, parameter_values, config.settings.outputs)
+    drawn = {value for value in parameter_values.values() if not value.header}
+    if random_inputs:
+        drawn.update(table.values.values())
+    solve_shapes(instructions, drawn, "" if parameters else _example_advice(layout, inputs))
+    instructions, outputs = carry_padding(instructions, outputs)
+
+    read = {value for instruction in instructions for value in instruction.needs()}
+    calls = [instruction for instruction in instructions if isinstance(instruction, Call)]
+    notes = review_absent_masks(calls, table, read | set(outputs.values()))
+    program = Program(instructions, outputs)
+    needed = {name: value for name, value in table.values.items() if value in program.needs}
+    floats = [value for call in calls for value in call.floats.values()]
+    return Plan(
+        config, program, needed, parameter_values, _dtype(config, floats), layout.notes + notes
+    )
+
+
+def _is_synthetic(value: Value) -> bool:
+    return value.header is None or value.header.synthetic
+
+
+def _dtype(config: Config, floats: list[Value]) -> torch.dtype:
+    if config.settings.dtype:
+        return getattr(torch, config.settings.dtype)
+    doubles = any(value.header and value.header.dtype == torch.float64 for value in floats)
+    return torch.float64 if doubles else torch.float32
+
+
+def _example_advice(layout: Layout, inputs: Headers | None) -> str:
+    """What to type when a size contradicts an example file, which the user never named."""
+    fixed = ["inputs=random"] * bool(inputs and not layout.config.settings.inputs)
+    if layout.uses_example and any(layout.parameters.values()):
+        fixed.append("weights=random")
+    return f"The example has fixed sizes: for others, say {' '.join(fixed)}." if fixed else ""

@@ -1,0 +1,218 @@
+"""A pipeline as a flat list of instructions over tensors, and how to execute it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from biotorch_assembly.assembly.config import Step
+from biotorch_assembly.assembly.sources import All, Source, Target, describe
+from biotorch_assembly.compute.masking import zero_excluded
+from biotorch_assembly.files.tensors import Header
+from biotorch_assembly.ops.axes import Axes, Size, sizes_of
+from biotorch_assembly.ops.declaration import Op
+from biotorch_assembly.ops.signature import Kind, Signature, Spec
+
+
+@dataclass(eq=False)
+class Value:
+    """One tensor of a run. `sizes` is None while its rank is unknown, and a size while it is."""
+
+    name: str
+    kind: Kind
+    sizes: list[Size | None] | None = None
+    header: Header | None = None
+    made_at: int = -1
+    """The position of the instruction that makes it; -1 for an input or a parameter."""
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        if self.sizes is None or not all(self.sizes):
+            return None
+        return tuple(size.value for size in self.sizes if size)
+
+
+@dataclass
+class State:
+    """The tensors that are alive during an execution."""
+
+    tensors: dict[Value, Tensor]
+    seed: int
+    device: torch.device
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A mask or index source, tied to the tensors that it names."""
+
+    source: Source
+    spec: Spec
+    values: Mapping[str, Value] = field(default_factory=dict)
+    draw_name: str = ""
+    limit: "Binding | None" = None
+    """The inputs' own mask, where the source may only switch entries off."""
+    absent: bool = False
+    own: bool = False
+    """Set on one op among others, rather than on a pipeline."""
+
+    def needs(self) -> Iterator[Value]:
+        yield from self.values.values()
+        yield from self.limit.needs() if self.limit else ()
+
+    def build(self, shape: Sequence[int], state: State) -> Tensor:
+        tensors = {name: state.tensors[value] for name, value in self.values.items()}
+        target = Target(self.spec, tuple(shape), tensors, state.seed, self.draw_name, state.device)
+        tensor = self.source.build(target)
+        if self.limit:
+            tensor = tensor & self.limit.build(shape, state)
+        return tensor.expand(*shape)
+
+    def __str__(self) -> str:
+        limit = f" within {self.limit}" if self.limit else ""
+        return describe(self.source) + limit + " (absent)" * self.absent
+
+    @property
+    def keeps_all(self) -> bool:
+        return isinstance(self.source, All)
+
+
+@dataclass(frozen=True)
+class Padding:
+    """A mask of the positions that at least one of `masks` regards as real."""
+
+    masks: Mapping[str, Binding]
+
+    def needs(self) -> Iterator[Value]:
+        return (value for binding in self.masks.values() for value in binding.needs())
+
+    def build(self, shape: Sequence[int], state: State) -> Tensor:
+        def real(binding: Binding) -> Tensor:
+            mask = binding.build(shape, state)
+            return binding.spec.real(mask) if binding.spec.real else mask
+
+        return reduce(torch.logical_or, map(real, self.masks.values()))
+
+    def __str__(self) -> str:
+        return "padding of " + " and ".join(dict.fromkeys(map(str, self.masks.values())))
+
+
+@dataclass(eq=False)
+class Call:
+    """One round of one op."""
+
+    path: str
+    step: Step
+    op: Op
+    signature: Signature
+    axes: Axes
+    options: dict[str, object]
+    floats: dict[str, Value]
+    masks: dict[str, Binding | Padding]
+    results: dict[str, Value]
+    wanted: set[str] = field(default_factory=set)
+
+    @property
+    def label(self) -> str:
+        return f"Step {self.path} ({self.op.name})" if self.path else self.op.name
+
+    @property
+    def activations(self) -> list[Value]:
+        return [self.floats[name] for name in self.signature.held_by("activations")]
+
+    def needs(self) -> Iterator[Value]:
+        yield from self.floats.values()
+        for binding in self.masks.values():
+            yield from binding.needs()
+
+    def gives(self) -> list[Value]:
+        return [value for name, value in self.results.items() if name in self.wanted]
+
+    def run(self, state: State) -> list[Tensor]:
+        tensors = {name: state.tensors[value] for name, value in self.floats.items()}
+        axes = self.axes
+        if not all(value.shape for value in self.floats.values()):
+            # A size that only tensor values could tell is known by now.
+            axes = axes.copy()
+            for name, tensor in tensors.items():
+                axes.match(name, self.signature.inputs[name].axes, sizes_of(tensor.shape, name))
+        for name, binding in self.masks.items():
+            tensors[name] = binding.build(axes.shape(self.signature.inputs[name].axes), state)
+        results = self.op.run(tensors, self.options, self.wanted)
+        return [results[name] for name in self.results if name in self.wanted]
+
+
+@dataclass(eq=False)
+class Add:
+    """A residual connection."""
+
+    path: str
+    target: Value
+    update: Value
+    result: Value
+
+    def needs(self) -> Iterator[Value]:
+        yield from (self.target, self.update)
+
+    def gives(self) -> list[Value]:
+        return [self.result]
+
+    def run(self, state: State) -> list[Tensor]:
+        return [state.tensors[self.target] + state.tensors[self.update]]
+
+
+@dataclass(eq=False)
+class Clear:
+    """Zeroes a tensor's padding."""
+
+    tensor: Value
+    padding: Padding
+    result: Value
+
+    def needs(self) -> Iterator[Value]:
+        yield self.tensor
+        yield from self.padding.needs()
+
+    def gives(self) -> list[Value]:
+        return [self.result]
+
+    def run(self, state: State) -> list[Tensor]:
+        tensor = state.tensors[self.tensor]
+        return [zero_excluded(tensor, self.padding.build(tensor.shape[:-1], state))]
+
+
+Instruction = Call | Add | Clear
+
+
+class Program:
+    """The instructions that the outputs depend on, each with the tensors to free after it."""
+
+    def __init__(self, instructions: Sequence[Instruction], outputs: Mapping[str, Value]) -> None:
+        self.outputs = outputs
+        self.schedule: list[tuple[Instruction, set[Value]]] = []
+        self.needs = set(outputs.values())
+        for instruction in reversed(instructions):
+            if isinstance(instruction, Call):
+                results = instruction.results.items()
+                instruction.wanted = {name for name, value in results if value in self.needs}
+            if self.needs.intersection(instruction.gives()):
+                last_uses = set(instruction.needs()) - self.needs
+                self.needs |= last_uses
+                self.schedule.append((instruction, last_uses))
+        self.schedule.reverse()
+
+    @property
+    def calls(self) -> list[Call]:
+        return [instruction for instruction, _ in self.schedule if isinstance(instruction, Call)]
+
+    def execute(
+        self, state: State, after_call: Callable[[Call], None] | None = None
+    ) -> dict[str, Tensor]:
+        for instruction, last_uses in self.schedule:
+            state.tensors.update(zip(instruction.gives(), instruction.run(state), strict=True))
+            for value in last_uses:
+                del state.tensors[value]
+            if after_call and isinstance(instruction, Call):
+                after_call(instruction)
+        return {name: state.tensors[value] for name, value in self.outputs.items()}

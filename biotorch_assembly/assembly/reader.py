@@ -1,0 +1,226 @@
+"""From what the user wrote to a validated config, with all mistakes reported together."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from omegaconf import OmegaConf
+from pydantic import ValidationError
+
+from biotorch_assembly.assembly.config import Config, Step
+from biotorch_assembly.assembly.layers import (
+    CHOICES,
+    Layer,
+    after_swaps,
+    inner_layers,
+    locate,
+    merged,
+)
+from biotorch_assembly.assembly.mistakes import explain, misnamed_tensors, unknown_key
+from biotorch_assembly.assembly.registry import all_ops, find_op
+from biotorch_assembly.assembly.schema import (
+    STEP_NAME,
+    PipelineFields,
+    Settings,
+    keys_of,
+    op_fields,
+)
+from biotorch_assembly.assembly.sources import Strict
+from biotorch_assembly.errors import AssemblyError, suggest
+from biotorch_assembly.files.documents import read_document
+from biotorch_assembly.files.shipped import op_configs, pipeline_configs
+
+MAX_NESTING = 32
+MAX_STEPS = 10_000
+
+ConfigSource = str | Path | Mapping[str, Any]
+Model = TypeVar("Model", bound=Strict)
+
+
+def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
+    """A file, a shipped name or a mapping, under overrides."""
+    reader = _Reader()
+    layers = reader.expanded([reader.base(source), _from_python(overrides or {})])
+    if layers is not None:
+        names = keys_of(Settings)
+        own = [layer.without(set(layer.values) - set(names)) for layer in layers]
+        settings = reader.validated(Settings, own, top=True)
+        root = reader.step([layer.without(names) for layer in layers], "")
+        if settings and root and not reader.problems:
+            if settings.outputs and "outputs" not in layers[-1].values:
+                settings = _without_outputs_of(reader.removed, settings)
+            return Config(settings, root)
+    raise AssemblyError("\n".join(reader.problems))
+
+
+def _from_python(values: Mapping[str, Any]) -> Layer:
+    """Inside another Hydra app, a config and its parts are OmegaConf's containers."""
+
+    def plain(value: Any) -> Any:
+        if OmegaConf.is_config(value):
+            return OmegaConf.to_container(value, resolve=True)
+        return {k: plain(v) for k, v in value.items()} if isinstance(value, Mapping) else value
+
+    return Layer(plain(values))
+
+
+def _without_outputs_of(removed: list[str], settings: Settings) -> Settings:
+    """Removing a step also removes the outputs that an earlier layer asked of it."""
+    paths = tuple(key.replace("steps.", "") for key in removed)
+    kept = [
+        name
+        for name in settings.outputs or ()
+        if not re.sub(r"\b\d+\.", "", name).startswith(paths)
+    ]
+    return settings.model_copy(update={"outputs": kept or None})
+
+
+class _Reader:
+    """Follows names to their files, and collects problems instead of stopping at the first."""
+
+    def __init__(self) -> None:
+        self.problems: dict[str, None] = {}
+        self.removed: list[str] = []
+        self.step_count = 0
+
+    def complain(self, place: str, message: str) -> None:
+        self.problems[f"{place}: {message}" if place else message] = None
+
+    def base(self, source: ConfigSource) -> Layer:
+        if isinstance(source, Mapping):
+            return _from_python(source)
+        file = Layer({}).path(str(source))
+        if isinstance(source, Path) or file.suffix or file.is_file():
+            return self._read(file, Layer({}))
+        if source in pipeline_configs():
+            return Layer({"pipeline": source})
+        if source in op_configs() or find_op(source):
+            return Layer({"op": source})
+        names = suggest(source, [*pipeline_configs(), *all_ops()])
+        raise AssemblyError(f"{source} is no file, pipeline or op. {names}")
+
+    def expanded(self, layers: Sequence[Layer], *, nested: bool = False) -> list[Layer] | None:
+        """The layers on top of the config that they name. None if that cannot be had."""
+        layers = after_swaps(layers)
+        chooser = next((layer for layer in reversed(layers) if layer.choice), None)
+        if chooser is None:
+            return layers
+        try:
+            file = _file_named_by(chooser)
+            if file is None:
+                return layers
+            included = self._read(file, chooser)
+        except AssemblyError as error:
+            typed = not chooser.locate()
+            self.complain("" if typed else chooser.locate(*list(chooser.choice)[:1]), str(error))
+            return None
+        # A runnable config can serve as a step: its settings then give way to the outer ones.
+        below = self.expanded([included.without(keys_of(Settings) * nested)], nested=nested)
+        return below and [*below, *(layer.without(CHOICES) for layer in layers)]
+
+    def step(self, layers: list[Layer], key: str) -> Step | None:
+        self.step_count += 1
+        if self.step_count > MAX_STEPS or key.count(".") > 2 * MAX_NESTING:
+            raise AssemblyError(f"A config holds at most {MAX_STEPS} steps, {MAX_NESTING} deep.")
+        op = find_op(merged(layers).get("op", "")) if any(x.choice for x in layers) else None
+        for layer in layers:
+            if op and layer.steps:
+                self.complain(layer.locate("steps"), f"{op.name} is an op and has no steps.")
+            if not isinstance(layer.values.get("steps"), Mapping | None):
+                message = 'Write a mapping of named steps, such as {"first": {"op": "transition"}}.'
+                self.complain(layer.locate("steps"), message)
+                return None
+        if not op and not any(layer.steps for layer in layers):
+            self.complain(
+                layers[-1].locate(),
+                "Nothing to run. Name an op, a pipeline or steps, as in op=transition.",
+            )
+            return None
+        fields = self.validated(op_fields(op) if op else PipelineFields, layers, top=not key)
+        steps = {} if op else self._inner_steps(layers, key)
+        if fields is None or steps is None:
+            return None
+        step = Step(key, fields, op, steps)
+        for keys, message in misnamed_tensors(step):
+            self.complain(locate(layers, keys), message)
+        return step
+
+    def validated(self, model: type[Model], layers: list[Layer], top: bool) -> Model | None:
+        for layer in layers:
+            for key in (key for key, value in layer.values.items() if value is None):
+                if key not in (*keys_of(model), *CHOICES, "steps"):
+                    self.complain(layer.locate(key), unknown_key(key, model, top))
+        try:
+            return model.model_validate(merged(layers))
+        except ValidationError as error:
+            for keys, message in explain(error, model, top):
+                self.complain(locate(layers, keys), message)
+            return None
+
+    def _inner_steps(self, layers: list[Layer], key: str) -> dict[str, Step] | None:
+        steps = {}
+        by_name = self._layers_by_step(inner_layers(layers), key)
+        for name, own in by_name.items():
+            expanded = self.expanded(own, nested=True)
+            if step := expanded and self.step(expanded, f"{key}steps.{name}."):
+                steps[name] = step
+        if not by_name and not self.problems:
+            self.complain(layers[-1].locate("steps"), "No step is left to run.")
+        return steps if steps and len(steps) == len(by_name) else None
+
+    def _layers_by_step(
+        self, said: Iterable[tuple[str, Layer]], key: str
+    ) -> dict[str, list[Layer]]:
+        steps: dict[str, list[Layer]] = {}
+        for name, layer in said:
+            if not re.fullmatch(STEP_NAME, str(name)):
+                message = "A step's name is a letter, then letters, digits, _ or -."
+                self.complain(layer.locate(), message)
+            elif not isinstance(layer.values, Mapping | None):
+                self.complain(layer.locate(), "A step is a mapping, such as {op: transition}.")
+            elif name in steps and layer.values is None:
+                del steps[name]
+                self.removed.append(f"{key}steps.{name}.")
+            elif name in steps or (layer.values and (layer.choice or layer.defines_steps)):
+                steps.setdefault(name, []).append(layer)
+            else:
+                message = "This is no existing step, and it names no op, pipeline or steps."
+                self.complain(layer.locate(), f"{message} {suggest(name, steps) if steps else ''}")
+        return steps
+
+    def _read(self, file: Path, includer: Layer) -> Layer:
+        if file.resolve() in includer.within:
+            raise AssemblyError(f"{file.name} includes itself.")
+        values, problems = read_document(file)
+        within = (*includer.within, file.resolve())
+        layer = replace(includer, values=values, file=file, place=(), within=within)
+        for place, message in problems:
+            self.complain(layer.locate(*place), message)
+        return layer
+
+
+def _file_named_by(layer: Layer) -> Path | None:
+    """The config that a layer's `op` or `pipeline` stands for. An op need not have one."""
+    if len(layer.choice) > 1:
+        raise AssemblyError("Name an op or a pipeline, not both.")
+    ((kind, name),) = layer.choice.items()
+    if not isinstance(name, str | Path):
+        raise AssemblyError(f"Expected a name, not {name!r}.")
+    name = str(name)
+    if kind == "pipeline":
+        if Path(name).suffix or name in pipeline_configs():
+            return pipeline_configs().get(name) or layer.path(name)
+        advice = f"Say op={name}." if find_op(name) else suggest(name, pipeline_configs())
+        raise AssemblyError(f"There is no pipeline {name}. {advice}")
+    file = op_configs().get(name)
+    if file and file != layer.file:
+        return file
+    if find_op(name):
+        return None
+    is_pipeline = name in pipeline_configs()
+    advice = (
+        f"Say pipeline={name}." if is_pipeline else suggest(name, {**all_ops(), **op_configs()})
+    )
+    raise AssemblyError(f"There is no op {name}. {advice}")

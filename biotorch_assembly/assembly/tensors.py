@@ -1,0 +1,88 @@
+"""The tensors that a plan starts from: read from its files, or drawn from its seed."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from biotorch_assembly.assembly.plan import Plan
+from biotorch_assembly.assembly.program import Binding, Value
+from biotorch_assembly.assembly.seeds import generator
+from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.tensors import read_tensors
+
+# A random mask that a source names keeps this share of its entries.
+RANDOM_MASK_KEEP = 0.9
+# A random index that points into no axis, such as a chain's number, takes this many values.
+RANDOM_LABELS = 2
+
+
+def usable_device(name: str) -> torch.device:
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise AssemblyError(
+            f"device={name}: torch {torch.__version__} sees {torch.cuda.device_count()} GPUs here. "
+            "Say device=cpu, or install a CUDA build of torch on a machine with one."
+        )
+    return device
+
+
+def load_parameters(plan: Plan, device: torch.device) -> dict[str, Tensor]:
+    tensors = _read(plan.parameters, plan.dtype, device)
+    for name, value in plan.parameters.items():
+        if not value.header:
+            tensors[name] = _random_parameter(value, plan).to(device, plan.dtype)
+    return {name: tensors[name] for name in plan.parameters}
+
+
+def load_inputs(plan: Plan, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
+    tensors = _read(plan.inputs, dtype, device)
+    for name, value in plan.inputs.items():
+        if not value.header:
+            tensors[name] = _random_input(value, plan).to(device, _dtype_for(value, dtype))
+    return tensors
+
+
+def _dtype_for(value: Value, dtype: torch.dtype) -> torch.dtype | None:
+    return dtype if value.kind == "float" else None
+
+
+def _read(
+    values: Mapping[str, Value], dtype: torch.dtype, device: torch.device
+) -> dict[str, Tensor]:
+    stored = {name: (v.header, _dtype_for(v, dtype)) for name, v in values.items() if v.header}
+    return dict(zip(stored, read_tensors(stored.values(), device), strict=True))
+
+
+def _normal(value: Value, plan: Plan, role: str) -> Tensor:
+    """Always drawn in float32, so that a float64 run sees the same numbers."""
+    seeded = generator(plan.config.settings.seed, f"{role}/{value.name}")
+    return torch.randn(value.shape or (), generator=seeded, dtype=torch.float32, device="cpu")
+
+
+def _random_parameter(value: Value, plan: Plan) -> Tensor:
+    """Scaled to keep activations near 1, and never zero: a zero projection hides every bug."""
+    normal = _normal(value, plan, "weights")
+    if normal.ndim > 1:
+        return normal / math.sqrt(len(normal))
+    return normal * 0.1 + value.name.endswith("scale")
+
+
+def _random_input(value: Value, plan: Plan) -> Tensor:
+    normal = _normal(value, plan, "inputs")
+    if value.kind == "float":
+        return normal
+    uniform = torch.special.ndtr(normal)
+    if value.kind == "mask":
+        return uniform < RANDOM_MASK_KEEP
+    bound = _index_bound(value, plan)
+    return (uniform * bound).long().clamp_(max=bound - 1).sort().values
+
+
+def _index_bound(index: Value, plan: Plan) -> int:
+    for call in plan.program.calls:
+        for binding in call.masks.values():
+            if isinstance(binding, Binding) and binding.spec.into and index in binding.needs():
+                return call.axes.shape(binding.spec.into)[0]
+    return RANDOM_LABELS

@@ -1,0 +1,136 @@
+"""Connect the rounds of a layout into instructions."""
+
+from collections.abc import Mapping
+
+from biotorch_assembly.assembly.bindings import bind_masks
+from biotorch_assembly.assembly.config import Step
+from biotorch_assembly.assembly.layout import Round, Unrolled
+from biotorch_assembly.assembly.program import Add, Call, Instruction, Value
+from biotorch_assembly.assembly.scopes import Inputs, Scope
+from biotorch_assembly.errors import AssemblyError, prefixed, suggest
+from biotorch_assembly.ops.axes import Axes
+
+
+def wire(
+    root: Unrolled, inputs: Inputs, parameters: Mapping[str, Value], outputs: list[str] | None
+) -> tuple[list[Instruction], dict[str, Value]]:
+    """The instructions in running order, and the outputs by name."""
+    wiring, table = _Wiring(parameters), Scope(inputs)
+    wiring.step(root, "", "", table)
+    chosen = {}
+    for name in outputs or [*table.kept, *(n for n in wiring.last_results if table.find(n))]:
+        if not (value := table.find(name)):
+            advice = suggest(name, table.visible())
+            raise AssemblyError(f"outputs: Nothing is named {name}. {advice}")
+        chosen[name] = value
+    return wiring.instructions, chosen
+
+
+class _Wiring:
+    def __init__(self, parameters: Mapping[str, Value]) -> None:
+        self.parameters = parameters
+        self.instructions: list[Instruction] = []
+        self.last_results: dict[str, None] = {}
+
+    def step(self, unrolled: Unrolled, name: str, path: str, table: Scope) -> None:
+        """Wire the step `name`, whose full name is `path`, and publish its results in `table`."""
+        if unrolled.step.op:
+            for each in unrolled.rounds:
+                self._op_round(unrolled.step, each, name, _join(path, each.number), table)
+            if len(unrolled.rounds) > 1:
+                self._require_feedback(unrolled.step)
+        else:
+            self._pipeline(unrolled, name, path, table)
+
+    def _op_round(self, step: Step, each: Round, name: str, path: str, table: Scope) -> None:
+        assert step.op
+        signature = step.op.signature(step.options)
+        scope = Scope(table, step.fields.read, step.fields.masks, step.key)
+        results = {
+            key: Value(_join(path, key), spec.kind, made_at=len(self.instructions))
+            for key, spec in signature.results.items()
+        }
+        axes = Axes(step.op.even)
+        call = Call(path, step, step.op, signature, axes, dict(step.options), {}, {}, results)
+        with prefixed(call.label):
+            for key, spec in signature.held_by("activations").items():
+                advice = f"To read another tensor, say {step.key}read.{key}=NAME."
+                call.floats[key] = scope.require(key, "float", f"{key} [{spec.axes}]", advice)
+            for key in signature.held_by("parameters"):
+                call.floats[key] = self.parameters[each.parameter_prefix + key]
+            masks = signature.held_by("masks", "structure")
+            call.masks.update(bind_masks(masks, step.options, scope, path))
+            self.instructions.append(call)
+            self._route(step, results, {}, path, table)
+        for prefix in filter(None, [name, _join(name, each.number)]):
+            table.written |= {f"{prefix}.{key}": value for key, value in results.items()}
+        routed = {*step.fields.write, *step.fields.add}
+        self.last_results = dict.fromkeys(key for key in signature.outputs if key not in routed)
+
+    def _pipeline(self, unrolled: Unrolled, name: str, path: str, table: Scope) -> None:
+        step = unrolled.step
+        across_rounds = Scope(table, step.fields.read)
+        for each in unrolled.rounds:
+            scope = Scope(across_rounds, masks=step.fields.masks, key=step.key)
+            for inner_name, inner in each.steps.items():
+                self.step(inner, inner_name, _join(path, each.number, inner_name), scope)
+            for key, value in scope.written.items():
+                if name or each.number is not None or "." in key:
+                    table.written[_join(name, each.number, key)] = value
+                if "." not in key:
+                    across_rounds.written[key] = value
+            across_rounds.kept |= scope.kept
+        results = across_rounds.written
+        with prefixed(f"Step {path}" if path else "The pipeline"):
+            for key in {*step.fields.write, *step.fields.add} - results.keys():
+                raise AssemblyError(f"No step in it makes {key}. {suggest(key, results)}")
+            self._route(step, results, step.fields.read, path, table)
+        table.written |= {_join(name, key): value for key, value in results.items() if name}
+        for key in across_rounds.kept:
+            if key not in step.fields.write and key not in step.fields.add:
+                table.kept[step.fields.read.get(key, key)] = None
+
+    def _route(
+        self,
+        step: Step,
+        results: Mapping[str, Value],
+        homes: Mapping[str, str],
+        path: str,
+        table: Scope,
+    ) -> None:
+        """Put each result where `write` and `add` say, and otherwise under its name in `homes`."""
+        write, add = step.fields.write, step.fields.add
+        routed: dict[str, Value] = {}
+        for key, target in write.items():
+            if key in results:
+                if target in routed:
+                    raise AssemblyError(f"Two results are written to {target}. Rename one.")
+                routed[target] = results[key]
+        for key, target in add.items():
+            if key in results:
+                old = routed.get(target) or table.require(
+                    target, "float", f"a tensor to add {key} to"
+                )
+                new = Value(
+                    f"{target} after {path or key}", "float", made_at=len(self.instructions)
+                )
+                self.instructions.append(Add(path, old, results[key], new))
+                routed[target] = new
+        for key, value in results.items():
+            if key not in write and key not in add:
+                table.written[homes.get(key, key)] = value
+        table.written |= routed
+        table.kept |= dict.fromkeys(routed)
+
+    def _require_feedback(self, step: Step) -> None:
+        *_, before, last = (i for i in self.instructions if isinstance(i, Call) and i.step is step)
+        if not step.fields.add and not set(before.results.values()) & set(last.needs()):
+            result, tensor = next(iter(last.results)), next(iter(last.floats))
+            raise AssemblyError(
+                f"{last.op.name} repeats, but no round reads what the one before it made. Feed a "
+                f"result back with `add` or `write`, as in {step.key}add.{result}={tensor}."
+            )
+
+
+def _join(*parts: str | int | None) -> str:
+    return ".".join(str(part) for part in parts if part not in ("", None))

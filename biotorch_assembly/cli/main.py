@@ -1,0 +1,87 @@
+"""The entry point of `run.py` and `biotorch-assembly`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+from biotorch_assembly import __version__
+from biotorch_assembly.cli.terminal import print_error
+from biotorch_assembly.errors import AssemblyError, suggest
+
+VERBS = ("plan", "list", "schema")
+HELP = """\
+examples:
+  %(prog)s op=template_pair_attention mode=mean
+  %(prog)s op=NAME inputs=x.safetensors weights=w.safetensors out=runs/a
+  %(prog)s pipeline=template_to_trunk steps.trunk.repeat=4
+  %(prog)s config=model.json dtype=float64
+  %(prog)s -m op=template_pair_attention inputs=random weights=random heads=2,4,8
+  %(prog)s plan config=model.json    check a run and show it, without reading a tensor
+  %(prog)s list                      ops, pipelines and mask sources
+  %(prog)s schema                    the JSON Schema of configs, for editors
+
+keys of every run, beside an op's own sizes and options:
+  inputs, weights   a safetensors file, [a,b] to merge several, or random
+  outputs           the tensors to keep, such as [pair,templates.weights]
+  out               the run folder; by default a new one in runs/
+  masks.NAME        a tensor's name, all, or a source such as {source:first,count:2}
+  steps.NAME.KEY    any key of a step; ~steps.NAME removes the step
+  seed, dtype (float32, float64), device (cpu, cuda), threads
+"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command = list(sys.argv[1:] if argv is None else argv)
+    parser = _parser()
+    options = parser.parse_intermixed_args(command)
+    if not options.words:
+        parser.print_help()
+        return 2
+    try:
+        _dispatch(options, command)
+    except AssemblyError as error:
+        print_error(error)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        usage="%(prog)s [plan | list | schema] [-m] key=value ...",
+        description="Run, recombine and ablate the blocks of AlphaFold-family models.",
+        epilog=HELP,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "-m", "--multirun", action="store_true", help="sweep: run every combination of key=a,b"
+    )
+    parser.add_argument(
+        "-c", "--cfg", choices=["job"], help="print the resolved config instead of running it"
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    return parser
+
+
+def _dispatch(options: argparse.Namespace, command: list[str]) -> None:
+    # These load torch and Hydra, which --help has no need of.
+    from biotorch_assembly.cli import jobs, verbs
+
+    first, *rest = options.words
+    verb = first if "=" not in first and not first.startswith("~") else None
+    if verb and verb not in VERBS:
+        raise AssemblyError(
+            f"{verb} is no command. {suggest(verb, VERBS)} To run, write op=NAME, pipeline=NAME "
+            "or config=FILE."
+        )
+    if verb in ("list", "schema"):
+        if rest:
+            raise AssemblyError(f"{verb} takes no arguments.")
+        (verbs.show_list if verb == "list" else verbs.show_schema)()
+        return
+    action: jobs.Action = verbs.show_plan if verb else partial(verbs.run_job, command)
+    arguments = rest if verb else options.words
+    jobs.launch(verbs.show_config if options.cfg else action, arguments, sweep=options.multirun)

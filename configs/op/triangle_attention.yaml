@@ -1,0 +1,19 @@
+# @package _global_
+# python run.py op=triangle_attention
+op: triangle_attention
+node: starting
+bias: true
+eps: 1.0e-5
+
+masks:
+  pair_mask: auto
+
+# For the example and for random tensors. These sizes never bind your own files.
+example:
+  inputs: random
+  weights: random
+  batch: 1
+  residues: 12
+  channels: 32
+  heads: 4
+  head_dim: 8

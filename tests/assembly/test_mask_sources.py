@@ -1,0 +1,193 @@
+"""Each source against a mask written entry by entry, and the rules for absent masks."""
+
+from itertools import product
+
+import pytest
+import torch
+
+from biotorch_assembly import atom_attention_layer, sequence_weighted_msa_attention
+from tests.helpers import assert_identical, assert_mentions, random_model, refusal
+
+B, T, N = 2, 4, 5
+REAL = torch.tensor([[1, 1, 1, 1, 0], [1, 0, 1, 1, 1]]).bool()
+CHAIN = torch.tensor([[0, 0, 1, 1, 1], [3, 3, 3, 3, 7]])
+NUMBER = torch.tensor([[0, 1, 2, 30, 31], [5, 6, 8, 9, 10]])
+OWN = torch.tensor([[1, 0, 1, 1], [1, 1, 1, 0]]).bool()
+COVERED = torch.rand(B, T, N, generator=torch.Generator().manual_seed(0)) < 0.7
+OUTER = {"source": "outer", "of": "real"}
+NEAR = {"source": "band", "max": 1}
+
+
+def usable(masks, seed=0, **tensors):
+    """The [B,T,N,N] mask that the op received: in mean mode, where its weights are not zero."""
+    config = {"op": "template_pair_attention", "mode": "mean", "template_channels": 3}
+    model = random_model(config, masks=masks, seed=seed)
+    return model({"template": torch.ones(B, T, N, N, 3), **tensors})["weights"] > 0
+
+
+def entry_by_entry(rule):
+    entries = [bool(rule(*index)) for index in product(range(B), range(T), range(N), range(N))]
+    return torch.tensor(entries).view(B, T, N, N)
+
+
+@pytest.mark.parametrize("mask", ["pair_mask", "template_mask"])
+@pytest.mark.parametrize(
+    ("source", "tensors", "rule"),
+    [
+        ("all", {}, lambda b, i, j: True),
+        (OUTER, {"real": REAL}, lambda b, i, j: REAL[b, i] and REAL[b, j]),
+        (OUTER, {"real": REAL.float()}, lambda b, i, j: REAL[b, i] and REAL[b, j]),
+        (
+            {"source": "same_chain", "of": "c"},
+            {"c": CHAIN},
+            lambda b, i, j: CHAIN[b, i] == CHAIN[b, j],
+        ),
+        (NEAR, {}, lambda b, i, j: abs(i - j) <= 1),
+        ({"source": "band", "min": 2}, {}, lambda b, i, j: abs(i - j) >= 2),
+        (
+            {"source": "band", "min": 1, "max": 2, "of": "n"},
+            {"n": NUMBER.byte()},
+            lambda b, i, j: 1 <= abs(NUMBER[b, i] - NUMBER[b, j]) <= 2,
+        ),
+        (
+            {"source": "and", "of": [OUTER, {"source": "not", "of": NEAR}]},
+            {"real": REAL},
+            lambda b, i, j: REAL[b, i] and REAL[b, j] and abs(i - j) > 1,
+        ),
+        (
+            {"source": "or", "of": [OUTER, NEAR]},
+            {"real": REAL},
+            lambda b, i, j: (REAL[b, i] and REAL[b, j]) or abs(i - j) <= 1,
+        ),
+    ],
+)
+def test_pair_sources(mask, source, tensors, rule):
+    expected = entry_by_entry(lambda b, t, i, j: rule(b, i, j))
+    assert_identical(usable({mask: source}, **tensors), expected)
+
+
+@pytest.mark.parametrize(
+    ("source", "tensors", "rule"),
+    [
+        ("auto", {}, lambda b, t, i, j: True),
+        ({"source": "first", "count": 0}, {}, lambda b, t, i, j: False),
+        ({"source": "first", "count": 3}, {}, lambda b, t, i, j: t < 3),
+        ({"source": "first", "count": 9}, {}, lambda b, t, i, j: True),
+        ({"source": "chosen", "indices": [3, 1]}, {}, lambda b, t, i, j: t in (1, 3)),
+        ({"source": "chosen", "indices": []}, {}, lambda b, t, i, j: False),
+        ({"source": "not", "of": {"source": "first", "count": 1}}, {}, lambda b, t, i, j: t > 0),
+        ({"source": "bernoulli", "keep": 1}, {}, lambda b, t, i, j: True),
+        (OUTER, {"real": COVERED}, lambda b, t, i, j: COVERED[b, t, i] and COVERED[b, t, j]),
+    ],
+)
+def test_a_source_never_switches_on_a_template_that_the_inputs_exclude(source, tensors, rule):
+    masks = {"template_mask": source}
+    assert_identical(usable(masks, **tensors), entry_by_entry(rule))
+    within_own = entry_by_entry(lambda b, t, i, j: OWN[b, t] and rule(b, t, i, j))
+    assert_identical(usable(masks, template_mask=OWN, **tensors), within_own)
+
+
+def test_a_named_tensor_or_all_replaces_the_inputs_own_mask():
+    got = usable({"template_mask": "mine"}, template_mask=OWN, mine=~OWN)
+    assert_identical(got, entry_by_entry(lambda b, t, i, j: not OWN[b, t]))
+    assert usable({"template_mask": "all"}, template_mask=OWN).all()
+
+
+def test_bernoulli_follows_its_seed_rate_and_axes():
+    masks = {"template_mask": {"source": "bernoulli", "keep": 0.25}}
+    draws = torch.stack([usable(masks, seed) for seed in range(10)])
+    assert_identical(usable(masks, 0), draws[0])
+    assert not draws[0].equal(draws[1])
+    assert draws.float().mean() == pytest.approx(0.25, abs=0.04)
+    whole = usable({"template_mask": {"source": "bernoulli", "keep": 0.5, "axes": ["T", "B"]}})
+    assert_identical(whole.all(-1).all(-1), whole.any(-1).any(-1))
+    assert 0 < whole.sum() < whole.numel()
+
+
+def test_two_draws_in_one_source_are_independent():
+    half = {"source": "bernoulli", "keep": 0.5}
+    assert usable(
+        {"pair_mask": {"source": "and", "of": [half, {"source": "not", "of": half}]}}
+    ).any()
+
+
+@pytest.mark.parametrize(
+    ("masks", "tensors", "words"),
+    [
+        ({"pair_mask": {"source": "first", "count": 1}}, {}, ["selects templates"]),
+        ({"template_mask": {"source": "chosen", "indices": [4]}}, {}, ["Index 4", "0 to 3"]),
+        ({"pair_mask": {"source": "window", "radius": 1}}, {}, ["window fills"]),
+        ({"pair_mask": {"source": "band", "min": 3, "max": 2}}, {}, ["exceeds"]),
+        ({"pair_mask": {"source": "bernoulli", "keep": 1, "axes": ["T"]}}, {}, ["T is not"]),
+        ({"pair_mask": OUTER}, {"rael": REAL}, ["no tensor real", "rael?"]),
+        ({"pair_mask": OUTER}, {"real": REAL[:, :4]}, ["axis N is 4", "must be 5"]),
+        ({"pair_mask": OUTER}, {"real": ~REAL * -1e9}, ["real", "other than 0 and 1"]),
+        ({"pair_mask": {"source": "same_chain", "of": "c"}}, {"c": CHAIN / 1}, ["integers"]),
+        ({}, {"residue_mask": REAL / 1}, ["pair_mask={source:outer,of:residue_mask}"]),
+        ({}, {"keep": OWN}, ["masks.template_mask=keep", "masks.pair_mask=all"]),
+        ({}, {"pair_mask": REAL.numpy()}, ["pair_mask must hold a bool mask"]),
+    ],
+)
+def test_a_source_that_does_not_fit_is_refused(masks, tensors, words):
+    assert_mentions(refusal(usable, masks, **tensors), *words)
+
+
+def test_all_settles_which_mask_is_meant():
+    assert usable({"pair_mask": "all", "template_mask": "all"}, residue_mask=REAL).all()
+    assert usable({"pair_mask": "all"}, pair_mask=torch.zeros(B, N, N).bool()).all()
+
+
+@pytest.mark.parametrize("own", [{"masks": {"pair_mask": NEAR}}, {"read": {"pair_mask": "mine"}}])
+def test_a_mask_that_only_one_step_has_is_asked_about(own):
+    steps = {"a": {"op": "transition", **own}, "b": {"op": "transition"}}
+    tensors = {"pair": torch.ones(1, N, N, 32), "mine": torch.ones(1, N, N).bool()}
+    tensors = tensors if "read" in own else {"pair": tensors["pair"]}
+    message = refusal(lambda: random_model({"steps": steps})(tensors))
+    assert_mentions(message, "Step b", "step a", "masks.pair_mask=all")
+    assert random_model({"steps": steps}, masks={"pair_mask": "all"})(tensors).keys() == {"update"}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"radius": 2},
+        {"masks": {"key_index": {"source": "window", "radius": 2}}},
+        {"masks": {"window_mask": {"source": "window", "radius": 2}}},
+    ],
+)
+def test_a_window_gives_the_index_and_its_mask(config):
+    model = random_model({"op": "atom_attention_layer", "atoms": 7, **config})
+    tensors = model.load_inputs()
+    index = torch.tensor([[[a + k for k in range(-2, 3)] for a in range(7)]])
+    masks = {"valid": torch.ones(1, 7).bool(), "window_mask": (index >= 0) & (index < 7)}
+    expected = atom_attention_layer(tensors, model.state_dict(), masks, {"key_index": index})
+    if "masks" in config:
+        tensors |= {"key_index": index[..., :2], "window_mask": torch.zeros(1, 7, 2).bool()}
+    assert_identical(model(tensors)["hidden"], expected)
+
+
+def test_an_absent_key_index_needs_a_radius():
+    model = random_model("atom_attention_layer")
+    tensors = model.load_inputs()
+    del tensors["key_index"]
+    assert_mentions(refusal(model, tensors), "key_index", "radius=64")
+
+
+def test_an_absent_sequence_keep_is_drawn_at_the_dropout_rate():
+    sizes = {"sequences": 1, "residues": 100, "heads": 4, "sequence_dropout": 0.25}
+    model = random_model(
+        "sequence_weighted_msa_attention", outputs=["update", "attention"], **sizes
+    )
+    tensors = model.load_inputs()
+    got = model(tensors)
+    # With one sequence, a dropped entry leaves exactly the attention of the bias alone.
+    bias_alone = model(tensors | {"sequence_keep": torch.zeros(1, 1, 100, 4).bool()})["attention"]
+    keep = (got["attention"] != bias_alone).any(2)[:, None]
+    assert keep.float().mean() == pytest.approx(0.75, abs=0.07)
+    expected = sequence_weighted_msa_attention(
+        tensors, model.state_dict(), {"sequence_keep": keep}, sequence_dropout=0.25
+    )
+    assert_identical(got["update"], expected)
+    assert_mentions(" ".join(model.notes(tensors)), "sequence_keep", "keep:0.75")
+    model.seed = 1
+    assert not model(tensors)["update"].equal(expected)

@@ -1,0 +1,78 @@
+"""Across a whole pipeline, padding has no effect and ends as zeros."""
+
+import pytest
+import torch
+
+from biotorch_assembly import transition
+from tests.helpers import assert_identical, outer, random_model, under
+
+REAL = torch.arange(12)[None] % 5 != 2
+PAIR_MASK = outer(REAL)
+VALID = torch.arange(48)[None] < 41
+MSA_MASK = REAL[:, None] & (torch.arange(6) < 5)[:, None]
+KEEP = {
+    "pair": PAIR_MASK,
+    "template": PAIR_MASK[:, None],
+    "msa": MSA_MASK,
+    **dict.fromkeys(["atom", "condition", "ref_pos", "position_update"], VALID),
+}
+RESIDUAL = {"op": "transition", "add": {"update": "pair"}}
+GLUE = {"read": {"input": "pair"}, "write": {"output": "pair"}}
+GLUED = {
+    "steps": {
+        "embed": {"op": "linear", **GLUE},
+        "trunk": {"pipeline": "pair_trunk"},
+        "norm": {"op": "layer_norm", **GLUE},
+    }
+}
+
+
+@pytest.mark.parametrize(
+    ("config", "masks"),
+    [
+        ("pair_trunk", {"pair_mask": PAIR_MASK}),
+        ("template_to_trunk", {"pair_mask": PAIR_MASK}),
+        ("msa_to_pair", {"pair_mask": PAIR_MASK, "msa_mask": MSA_MASK}),
+        ("atom_encoder_decoder", {"valid": VALID}),
+        (GLUED, {"pair_mask": PAIR_MASK}),
+        ({"steps": {"a": {**RESIDUAL, "masks": {"pair_mask": "mine"}}}}, {"mine": PAIR_MASK}),
+    ],
+)
+def test_nan_in_padding_is_as_good_as_zeros(config, masks):
+    model = random_model(config)
+    inputs = model.load_inputs()
+    padded = sorted(inputs.keys() & KEEP.keys())
+
+    def results(payload):
+        filled = {name: inputs[name].where(KEEP[name][..., None], payload) for name in padded}
+        leaves = [*(tensor.requires_grad_() for tensor in filled.values()), *model.parameters()]
+        outputs = model(inputs | filled | masks)
+        total = sum(output.sin().sum() for output in outputs.values())
+        return outputs, torch.autograd.grad(total, leaves)
+
+    outputs, gradients = results(torch.nan)
+    assert_identical((outputs, gradients), results(0.0))
+    for name, tensor in [*outputs.items(), *zip(padded, gradients, strict=False)]:
+        if name in KEEP:
+            assert not tensor.masked_select(~KEEP[name][..., None]).any()
+            assert tensor.any()
+
+
+def test_a_masked_pair_of_real_residues_stays_live():
+    model = random_model(
+        {"steps": {"a": RESIDUAL}}, masks={"pair_mask": {"source": "band", "max": 1}}
+    )
+    pair = model.load_inputs()["pair"]
+    everywhere = {"pair_mask": torch.ones(1, 12, 12).bool()}
+    update = transition({"pair": pair}, under("a.", model.state_dict()), everywhere)
+    assert_identical(model({"pair": pair})["pair"], pair + update)
+
+
+def test_one_steps_narrower_mask_erases_nothing_that_another_reads():
+    steps = {"a": {**RESIDUAL, "masks": {"pair_mask": "mine"}}, "b": RESIDUAL}
+    model = random_model({"steps": steps}, masks={"pair_mask": "all"})
+    pair, parameters = model.load_inputs()["pair"], model.state_dict()
+    expected = pair + transition({"pair": pair}, under("a.", parameters), {"pair_mask": PAIR_MASK})
+    everywhere = {"pair_mask": torch.ones_like(PAIR_MASK)}
+    expected = expected + transition({"pair": expected}, under("b.", parameters), everywhere)
+    assert_identical(model({"pair": pair, "mine": PAIR_MASK})["pair"], expected)
