@@ -11,8 +11,6 @@ from torch.nn import functional
 ONEDNN_MIN_WORK = 1 << 22
 # MKL is slow to read a transposed matrix of up to this many columns.
 NARROW_COLUMNS = 64
-# Below this many products, splitting a batch costs more in calls than it saves.
-SPLIT_MIN_BATCH = 256
 
 
 @cache
@@ -45,19 +43,6 @@ def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None)
         product = (weight.T.contiguous() if narrow else weight.T) @ rows.T
         product = product if bias is None else product.add_(bias[:, None])
     return product.unflatten(1, x.shape[:-1])
-
-
-def row_dots(left: Tensor, right: Tensor) -> Tensor:
-    """All dot products of the few rows of [P,M,C] with the few of [P,N,C], as [M,P,N]."""
-    if left.is_cpu and len(left) >= SPLIT_MIN_BATCH and cpu_route() == "mkl":
-        # MKL has a kernel for two rows at a time that is up to 6x faster than its general one.
-        return torch.cat([(rows @ right.mT).transpose(0, 1) for rows in left.split(2, 1)])
-    return (left @ right.mT).transpose(0, 1).contiguous()
-
-
-def mix_rows(weights: Tensor, rows: Tensor) -> Tensor:
-    """`weights @ rows`, batched. With one row it is a broadcast, which bmm is slow at."""
-    return weights * rows if rows.shape[-2] == 1 else weights @ rows
 
 
 def _takes_onednn(rows: Tensor, weight: Tensor) -> bool:

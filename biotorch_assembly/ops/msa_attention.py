@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from biotorch_assembly.compute.in_place import add_over, multiply_over
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear, linear_channels_first
 from biotorch_assembly.compute.tiling import tiled
@@ -55,11 +56,11 @@ def _attend(
 
     def residue_logits(features: Tensor, r: Tensor) -> Tensor:
         q, k = project(features, w_qk)
-        return (q * r[:, :, None]).flatten(2, 3).mT @ k.flatten(2, 3)
+        return multiply_over(q, r[:, :, None]).flatten(2, 3).mT @ k.flatten(2, 3)
 
     def update_rows(features: Tensor, attention: Tensor) -> Tensor:
         v, gate = project(features, w_v_gate)
-        gate = (gate + parameters["b_gate"][..., None, None]).sigmoid_()
+        gate = add_over(gate, parameters["b_gate"][..., None, None]).sigmoid_()
         gated = (v.flatten(2, 3) @ attention.mT).view(v.shape).mul_(gate)
         return linear(gated.flatten(1, 2).movedim(1, 3), parameters["w_out"], parameters["b_out"])
 

@@ -6,7 +6,8 @@ from pydantic import Field
 from torch import Tensor
 
 from biotorch_assembly.compute.masking import any_kept, masked_softmax, zero_excluded
-from biotorch_assembly.compute.products import linear, linear_channels_first, mix_rows, row_dots
+from biotorch_assembly.compute.products import linear, linear_channels_first
+from biotorch_assembly.compute.small_products import small_products
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_MASK, pair_spec
@@ -102,10 +103,11 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
         occupied = any_kept(usable, 1)
         template = zero_excluded(template, usable).movedim(1, 3).flatten(0, 2)  # [P,T,Ct]
         q = linear_channels_first(zero_excluded(query, occupied), w_q).view(heads, head_dim, -1)
-        logits = row_dots(template, (q.mT @ w_k).transpose(0, 1))  # [T,P,H]
+        logits = small_products(template, (q.mT @ w_k).movedim(0, 2)).transpose(0, 1)  # [T,P,H]
         keep = usable.transpose(0, 1).reshape(templates, -1, 1)
         weights = masked_softmax(logits, keep, dim=0).movedim(0, 2).contiguous()  # [P,H,T]
-        values = (w_v @ mix_rows(weights, template).movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
+        mixed = small_products(weights, template)  # [P,H,Ct]
+        values = (w_v @ mixed.movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
         update = linear(values, parameters["w_out"], parameters["b_out"])
         update, weights = (x.unflatten(0, occupied.shape) for x in (update, weights))
         return zero_excluded(update, occupied), weights

@@ -1,6 +1,6 @@
 import pytest
 
-from biotorch_assembly.compute import products
+from biotorch_assembly.compute import products, small_products
 
 
 @pytest.fixture(params=["onednn", "mkl", "plain"])
@@ -8,5 +8,6 @@ def route(request, monkeypatch):
     """Send even the smallest product down one CPU's route."""
     monkeypatch.setattr(products, "cpu_route", lambda: request.param)
     monkeypatch.setattr(products, "ONEDNN_MIN_WORK", 1)
-    monkeypatch.setattr(products, "SPLIT_MIN_BATCH", 1)
+    monkeypatch.setattr(small_products, "MIN_BATCH", 1)
+    monkeypatch.setattr(small_products, "MKL_MIN_WORK", 1)
     return request.param

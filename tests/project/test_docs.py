@@ -8,7 +8,9 @@ import pytest
 from biotorch_assembly.cli.main import main
 from tests.helpers import EXAMPLES, MODEL, ROOT
 
-PAGES = {file: file.read_text(encoding="utf-8") for file in [ROOT / "README.md", *ROOT.glob("docs/*")]}
+PAGES = {
+    file: file.read_text(encoding="utf-8") for file in [ROOT / "README.md", *ROOT.glob("docs/*")]
+}
 TEXT = "\n".join(PAGES[file] for file in sorted(PAGES))
 DECODER = ROOT / "weights/examples/esmfold2_atom_attention_decoder"
 
@@ -23,7 +25,9 @@ def checkout(tmp_path, monkeypatch):
     (tmp_path / "w.safetensors").symlink_to(f"{DECODER}.weights.safetensors")
 
 
-@pytest.mark.parametrize("command", re.findall(r"^(?:\$ )?python run\.py (.+)$", TEXT, re.MULTILINE))
+@pytest.mark.parametrize(
+    "command", re.findall(r"^(?:\$ )?python run\.py (.+)$", TEXT, re.MULTILINE)
+)
 def test_a_command_runs(checkout, command):
     assert main(shlex.split(command, comments=True)) == 0
 
