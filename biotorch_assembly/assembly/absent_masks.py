@@ -1,12 +1,11 @@
 """An absent mask has a default, unless something suggests that the user meant another."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from biotorch_assembly.assembly.program import Binding, Call, Value
-from biotorch_assembly.assembly.scopes import Inputs
 from biotorch_assembly.assembly.sources import Window
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.ops.axes import ANY_AXES
@@ -18,53 +17,58 @@ class _Mask(NamedTuple):
     binding: Binding
 
 
-def review_absent_masks(
-    calls: Sequence[Call], inputs: Inputs, read: Collection[Value]
-) -> list[str]:
-    """Notes on what stands in for absent masks and on unread inputs, or a question as an error."""
+def review_absent_masks(calls: Sequence[Call], unread: Sequence[Value]) -> list[str]:
+    """Notes on what stands in for absent masks, or a question as an error."""
     masks = [
         _Mask(call, name, binding)
         for call in calls
         for name, binding in call.masks.items()
         if isinstance(binding, Binding)
     ]
+    names = {mask.name for mask in masks}
+    suspects = [
+        value
+        for value in unread
+        if (value.kind == "mask" or "mask" in value.name.lower()) and value.name not in names
+    ]
     absent = [mask for mask in masks if mask.binding.absent]
-    doubtful = [mask for mask in absent if not isinstance(mask.binding.source, Window)]
-    unread = [value for value in inputs.values.values() if value not in read]
-    if doubtful:
-        _refuse_unread_masks(doubtful, unread, {mask.name for mask in masks})
-        _refuse_masks_of_other_steps(doubtful, masks)
-
-    notes = [f"{mask.name} is not in the inputs, so it is {_stand_in(mask)}." for mask in absent]
-    of_other_modes = {name for call in calls for name in call.op.any_mode.held_by("activations")}
-    if names := [value.name for value in unread if value.name not in of_other_modes]:
-        notes.append(f"No step reads {listing(names)} from the inputs.")
-    return list(dict.fromkeys(notes))
+    _refuse_unread_masks([mask for mask in absent if mask.binding.spec.kind == "mask"], suspects)
+    _refuse_sources_over_absent_masks(masks, suspects)
+    _refuse_masks_of_other_steps(absent, masks)
+    return [f"{mask.name} is not in the inputs, so it is {_stand_in(mask)}." for mask in absent]
 
 
 def _stand_in(mask: _Mask) -> str:
     return "all True" if mask.binding.keeps_all else str(replace(mask.binding, absent=False))
 
 
-def _refuse_unread_masks(absent: list[_Mask], unread: list[Value], replaced: set[str]) -> None:
-    suspects = [
-        value
-        for value in unread
-        if (value.kind == "mask" or "mask" in value.name.lower()) and value.name not in replaced
-    ]
-    if not suspects:
+def _refuse_unread_masks(absent: list[_Mask], suspects: list[Value]) -> None:
+    if not absent or not suspects:
         return
     names = list(dict.fromkeys(mask.name for mask in absent))
     fits = [(mask, value) for mask in absent for value in suspects if _as_source(mask, value)]
-    choice = f"masks.{names[0]}=NAME"
+    advice = "Its shape fits no such mask."
     if fits:
         mask, value = max(fits, key=lambda f: SequenceMatcher(None, f[0].name, f[1].name).ratio())
-        choice = f"'masks.{mask.name}={_as_source(mask, value)}'"
+        advice = f"To use it, say 'masks.{mask.name}={_as_source(mask, value)}'."
     raise AssemblyError(
         f"The inputs have no {' and no '.join(names)}, but they hold "
-        f"{listing(value.name for value in suspects)}, which no step reads. To use it, say "
-        f"{choice}. For all True, say {' '.join(f'masks.{name}=all' for name in names)}."
+        f"{listing(value.name for value in suspects)}, which no step reads. {advice} "
+        f"For all True, say {' '.join(f'masks.{name}=all' for name in names)}."
     )
+
+
+def _refuse_sources_over_absent_masks(masks: list[_Mask], suspects: list[Value]) -> None:
+    """A selection of templates must not switch on what a mask under another name excludes."""
+    for mask in masks:
+        if any(part.absent for part in mask.binding.parts()):
+            for value in (value for value in suspects if _as_source(mask, value) == value.name):
+                raise AssemblyError(
+                    f"The inputs have no {mask.name}, but they hold {value.name}, which no step "
+                    f"reads. If {mask.binding.key} should stay within it, say "
+                    f"{mask.binding.key.rpartition('masks.')[0]}read.{mask.name}={value.name}. If not, combine that "
+                    "source with `all` by `and`."
+                )
 
 
 def _as_source(mask: _Mask, value: Value) -> str | None:
@@ -84,7 +88,11 @@ def _as_source(mask: _Mask, value: Value) -> str | None:
 
 
 def _refuse_masks_of_other_steps(absent: list[_Mask], masks: list[_Mask]) -> None:
-    lacking = {mask.name: mask.call for mask in absent if mask.binding.spec.axes != ANY_AXES}
+    lacking = {
+        name: call
+        for call, name, binding in absent
+        if binding.spec.axes != ANY_AXES and not isinstance(binding.source, Window)
+    }
     # What a step makes from the absent mask itself, such as `usable` from `valid`, is no rival.
     refinements = {(m.name, value) for m in absent for value in m.call.results.values()}
     for call, name, binding in masks:

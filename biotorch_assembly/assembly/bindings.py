@@ -1,80 +1,100 @@
 """Decide where each mask and index of a step comes from."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
 from biotorch_assembly.assembly.program import Binding
-from biotorch_assembly.assembly.scopes import Scope
+from biotorch_assembly.assembly.scopes import Scope, ScopedSource
 from biotorch_assembly.assembly.sources import All, AnySource, Auto, Named, Source, Window
-from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.ops.signature import Options, Spec
+from biotorch_assembly.ops.signature import Options, Signature, Spec
 
 ALL = All.model_construct(source="all")
 _SOURCE: TypeAdapter[Source] = TypeAdapter(AnySource, config={"defer_build": True})
 
 
 def bind_masks(
-    specs: Mapping[str, Spec], options: Options, scope: Scope, path: str
+    signature: Signature, options: Options, scope: Scope, path: str
 ) -> dict[str, Binding]:
     """A binding for each of an op's masks and indices, as seen from the step's `scope`."""
-    bindings = {name: b for name, spec in specs.items() if (b := _configured(name, spec, scope))}
-    for name, spec in specs.items():
+    tensors = [*signature.inputs.values(), *signature.results.values()]
+    paddings = {spec.padding for spec in tensors}
+    masks = [
+        _Mask(name, spec, options, scope, path, name in paddings)
+        for name, spec in signature.held_by("masks", "structure").items()
+    ]
+    bound = {m.name: m.bind(found) for m in masks if (found := scope.sources_of(m.name))}
+    for mask in masks:
         # A window gives the index and its mask together: the inputs' own belong to other slots.
-        if name not in bindings and (window := _window_among(bindings, spec)):
-            bindings[name] = replace(window, spec=spec)
-    for name, spec in sorted(specs.items(), key=lambda item: item[1].kind != "index"):
-        if name not in bindings:
-            bindings[name] = _supplied_or_default(name, spec, options, scope, path, bindings)
-    return {name: bindings[name] for name in specs}
+        if mask.name not in bound and (window := _window_among(bound, mask.spec)):
+            bound[mask.name] = window
+    for mask in sorted(masks, key=lambda mask: mask.spec.kind != "index"):
+        if mask.name not in bound:
+            window = None if mask.is_supplied else _window_among(bound, mask.spec)
+            bound[mask.name] = window or mask.bind([])
+    return {mask.name: bound[mask.name] for mask in masks}
 
 
-def _configured(name: str, spec: Spec, scope: Scope) -> Binding | None:
-    if not (found := scope.source_of(name)):
-        return None
-    owner, known_as = found
-    source = owner.masks[known_as]
-    if any(isinstance(part, Auto) for part in source.parts()):
-        raise AssemblyError(
-            f"{owner.key}masks.{known_as}: `auto` cannot be combined. Name a tensor."
+@dataclass(frozen=True)
+class _Mask:
+    name: str
+    spec: Spec
+    options: Options
+    scope: Scope
+    path: str
+    tells_padding: bool
+
+    @property
+    def is_supplied(self) -> bool:
+        return bool(self.scope.find(self.name)) or self.scope.input_name(self.name) != self.name
+
+    def bind(self, sources: Sequence[ScopedSource]) -> Binding:
+        """By the first of `sources`, which lead outwards, or else by the tensor or the default."""
+        if not sources:
+            return self._tensor() if self.is_supplied else self._default()
+        nearest, *outer = sources
+        own = nearest.scope is self.scope and bool(self.scope.key)
+        parts = {type(part) for part in nearest.source.parts()}
+        inherited = self.bind(outer) if Auto in parts or (own and self.tells_padding) else None
+        if inherited and inherited.absent and Auto not in parts:
+            inherited = None
+        selects = self.spec.short_axes and not isinstance(nearest.source, All | Named)
+        limit = self._limit(sources) if selects else None
+        return replace(self._bound(nearest), own=own, inherited=inherited, limit=limit)
+
+    def _limit(self, sources: Sequence[ScopedSource]) -> Binding | None:
+        """The user's own mask of templates or sequences, under whatever name."""
+        if named := next((s for s in sources if isinstance(s.source, Named)), None):
+            return self._bound(named)
+        settled = any(isinstance(part, All) for s in sources for part in s.source.parts())
+        return None if settled and not self.is_supplied else self.bind([])
+
+    def _default(self) -> Binding:
+        if default := self.spec.default and self.spec.default(self.options):
+            source = _SOURCE.validate_python(default)
+            drawn_here = ScopedSource(source, self.scope, f"{self.path}.{self.name}")
+            return replace(self._bound(drawn_here), absent=True)
+        return Binding(ALL, self.spec, absent=True) if self.spec.kind == "mask" else self._tensor()
+
+    def _tensor(self) -> Binding:
+        spec = self.spec
+        value = self.scope.require(
+            self.name, spec.kind, f"{self.name} [{spec.axes}]", spec.if_absent
         )
-    binding = _bound(source, spec, owner, f"{owner.key}masks.{known_as}")
-    limited = spec.short_axes and not isinstance(source, All | Named) and scope.find(name)
-    limit = _tensor(name, spec, scope) if limited else None
-    return replace(binding, limit=limit, own=owner is scope and bool(owner.key))
+        source = Named.model_construct(source="tensor", of=value.name)
+        return Binding(source, spec, {value.name: value})
 
-
-def _supplied_or_default(
-    name: str, spec: Spec, options: Options, scope: Scope, path: str, bound: Mapping[str, Binding]
-) -> Binding:
-    if scope.find(name) or scope.input_name(name) != name:
-        return _tensor(name, spec, scope)
-    if window := _window_among(bound, spec):
-        return replace(window, spec=spec)
-    if default := spec.default and spec.default(options):
-        source = _SOURCE.validate_python(default)
-        return replace(_bound(source, spec, scope, f"{path}.{name}"), absent=True)
-    return Binding(ALL, spec, absent=True) if spec.kind == "mask" else _tensor(name, spec, scope)
+    def _bound(self, scoped: ScopedSource) -> Binding:
+        source, scope, key = scoped
+        values = {
+            name: scope.require(name, part.of_kind or self.spec.kind, f"a tensor for {key}")
+            for part in source.parts()
+            if (name := part.tensor_name)
+        }
+        return Binding(source, self.spec, values, key)
 
 
 def _window_among(bindings: Mapping[str, Binding], spec: Spec) -> Binding | None:
     windows = (b for b in bindings.values() if isinstance(b.source, Window))
-    return next((window for window in windows if window.spec.axes == spec.axes), None)
-
-
-def _tensor(name: str, spec: Spec, scope: Scope) -> Binding:
-    value = scope.require(name, spec.kind, f"{name} [{spec.axes}]", spec.if_absent)
-    source = Named.model_construct(source="tensor", of=value.name)
-    return Binding(source, spec, {value.name: value})
-
-
-def _bound(source: Source, spec: Spec, scope: Scope, key: str) -> Binding:
-    values = {
-        part.tensor_name: scope.require(
-            part.tensor_name, part.of_kind or spec.kind, f"a tensor for {key}"
-        )
-        for part in source.parts()
-        if part.tensor_name
-    }
-    return Binding(source, spec, values, draw_name=key)
+    return next((replace(w, spec=spec) for w in windows if w.spec.axes == spec.axes), None)

@@ -55,6 +55,8 @@ def _restored_step(key: str, values: dict[str, Any], steps: Mapping[str, Step]) 
 class Config:
     settings: Settings
     root: Step
+    outputs_may_be_gone: bool = False
+    """Overrides removed or swapped a step, and left `outputs` as it was."""
 
     @property
     def has_own_inputs(self) -> bool:

@@ -23,6 +23,8 @@ class Layer:
     within: tuple[Path, ...] = ()
     """The files that led to this one, itself included."""
     weights_overridden: bool = False
+    swapped_out: bool = False
+    """It described an op or a pipeline that a later layer replaced."""
 
     def locate(self, *keys: object) -> str:
         place = ".".join(map(str, (*self.place, *keys)))
@@ -39,6 +41,15 @@ class Layer:
     def without(self, keys: Collection[str]) -> "Layer":
         return replace(self, values={k: v for k, v in self.values.items() if k not in keys})
 
+    def for_op_that_reads(self, names: Collection[str]) -> "Layer":
+        """After a swap, without the `read` and `masks` of tensors that only the old op had."""
+        kept = {
+            field: {name: value for name, value in entries.items() if name in names}
+            for field in ("read", "masks")
+            if self.swapped_out and isinstance(entries := self.values.get(field), Mapping)
+        }
+        return replace(self, values={**self.values, **kept})
+
     @property
     def choice(self) -> dict[str, Any]:
         """What the layer says the step runs, if it says."""
@@ -48,6 +59,12 @@ class Layer:
     def steps(self) -> Mapping[str, Any]:
         steps = self.values.get("steps")
         return steps if isinstance(steps, Mapping) else {}
+
+    @property
+    def restructures(self) -> bool:
+        """Whether it removes a step at any depth, or says what one runs."""
+        inner = [Layer(step) for step in self.steps.values() if isinstance(step, Mapping)]
+        return None in self.steps.values() or any(s.choice or s.restructures for s in inner)
 
     @property
     def defines_steps(self) -> bool:
@@ -61,7 +78,9 @@ def after_swaps(layers: Sequence[Layer]) -> list[Layer]:
     current: dict[str, Any] = {}
     for layer in layers:
         if layer.choice and current and layer.choice != current:
-            kept = [old.without(set(old.values) - wiring) for old in kept]
+            kept = [
+                replace(old.without(set(old.values) - wiring), swapped_out=True) for old in kept
+            ]
         current = layer.choice or current or ({"steps": True} if layer.defines_steps else {})
         kept.append(layer)
     return kept
@@ -108,26 +127,34 @@ def _merge(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in new.items():
         if value is None:
             result.pop(key, None)
-        elif isinstance(value, Mapping):
-            earlier = result.get(key)
-            result[key] = _merge(earlier if isinstance(earlier, Mapping) else {}, value)
         else:
-            result[key] = list(value) if isinstance(value, tuple) else value
+            result[key] = _merge_value(result.get(key), value)
     return result
+
+
+def _merge_value(old: Any, new: Any) -> Any:
+    if not isinstance(new, Mapping):
+        return new
+    if isinstance(old, list):
+        # An override such as of.1.max=3 reaches into a list.
+        by_position = {str(position): item for position, item in enumerate(old)}
+        if new.keys() <= by_position.keys():
+            return list(_merge(by_position, new).values())
+    return _merge(old if isinstance(old, Mapping) else {}, new)
 
 
 def _with_absolute_paths(values: Mapping[str, Any], layer: Layer) -> dict[str, Any]:
     def absolute(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [absolute(name) if isinstance(name, str | Path) else name for name in value]
-        named = isinstance(value, str | Path) and value not in (RANDOM, "")
-        return str(layer.path(str(value))) if named else value
+        if isinstance(value, list):
+            return [absolute(name) if isinstance(name, str) else name for name in value]
+        named = isinstance(value, str) and value not in (RANDOM, "")
+        return str(layer.path(value)) if named else value
 
     result = dict(values)
     for key in values.keys() & {"inputs", "weights"}:
         result[key] = absolute(values[key])
-    if values.get("out") and isinstance(values["out"], str | Path):
-        result["out"] = str(layer.path(str(values["out"])))
+    if values.get("out") and isinstance(values["out"], str):
+        result["out"] = str(layer.path(values["out"]))
     if isinstance(values.get("example"), Mapping):
         result["example"] = _with_absolute_paths(values["example"], layer)
     return result

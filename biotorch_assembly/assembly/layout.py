@@ -124,33 +124,35 @@ class _Unroller:
         """`prefix` leads the step's `state_dict` keys, and `stored` its names in the supply."""
         if step.fields.weights:
             supply, stored = self.supply(step.fields.weights, step.key), ""
+        held = supply.depths.get(stored) if supply else None
+        repeat = self._repeat(step, held)
+        sets = 1 if step.fields.shared else repeat or 1
+        if supply and held is not None:
+            self._check_depth(step, supply, stored, sets, held)
+        if sets > 1:
+            _refuse_inner_files(step, sets)
+        numbered = repeat is not None and not step.fields.shared and held != 0
         rounds = []
-        for number, part in self._rounds(step, supply, stored):
+        for number in range(repeat or 1):
+            own = prefix + f"{number}." * numbered
+            within = stored + f"{number % sets}." * (numbered or bool(held))
             inner = {
-                name: self.unroll(child, f"{prefix}{part}{name}.", supply, f"{stored}{part}{name}.")
+                name: self.unroll(child, f"{own}{name}.", supply, f"{within}{name}.")
                 for name, child in step.steps.items()
             }
             if step.op:
-                self._take_parameters(step, prefix + part, supply, stored + part)
-            rounds.append(Round(number, prefix + part, inner))
+                self._take_parameters(step, own, supply, within)
+            rounds.append(Round(number if repeat else None, own, inner))
         return Unrolled(step, rounds)
 
-    def _rounds(
-        self, step: Step, supply: _Supply | None, stored: str
-    ) -> list[tuple[int | None, str]]:
-        """Each round's number, and the part that it adds to its parameters' names."""
-        shared = step.fields.shared
-        held = supply.depths.get(stored) if supply else None
+    def _repeat(self, step: Step, held: int | None) -> int | None:
+        """`held` counts the rounds in the step's file: 0 for one set, None if there is no file."""
         repeat = step.fields.repeat or held or None
-        if held is None:
-            repeat = repeat or step.fields.example.repeat
-        if repeat is None:
-            return [(None, "")]
-        sets = 1 if shared else repeat
-        if supply and held is not None:
-            self._check_depth(step, supply, stored, sets, held)
-        numbered = bool(held) or (held is None and not shared)
-        return [(n, f"{n % sets}." if numbered else "") for n in range(repeat)]
+        if repeat is None and held is None and (repeat := step.fields.example.repeat):
+            self.notes.append(f"No file gives the depth, so {step.key}repeat is {repeat}.")
+        if repeat is None and step.fields.shared:
+            raise AssemblyError(f"{step.key}shared needs {step.key}repeat, the number of rounds.")
+        return repeat
 
     def _check_depth(self, step: Step, supply: _Supply, stored: str, sets: int, held: int) -> None:
         if held > MAX_REPEAT:
@@ -177,12 +179,23 @@ class _Unroller:
         for name, spec in step.op.signature(step.options).held_by("parameters").items():
             if supply is None:
                 raise AssemblyError(
-                    f"{needed_by} has no parameters. Name them with weights=FILE, or say "
-                    "weights=random for untrained ones."
+                    f"{needed_by} has no parameters. Name them with {step.key}weights=FILE, or say "
+                    f"{step.key}weights=random for untrained ones."
                 )
             self.parameters[prefix + name] = supply.take(stored + name, spec.axes, needed_by)
         if supply:
             supply.accounted_for.update(stored + n for n in step.op.any_mode.held_by("parameters"))
+
+
+def _refuse_inner_files(repeated: Step, sets: int) -> None:
+    """Numbers in such a file could count the step's own rounds or those around it."""
+    for step in list(repeated.walk())[1:]:
+        if step.fields.weights not in (None, [RANDOM]):
+            raise AssemblyError(
+                f"{step.key}weights names one file for {sets} rounds, each with its own "
+                f"parameters. Put them in {repeated.key}weights under their full names, or say "
+                f"{repeated.key}shared=true."
+            )
 
 
 def file_paths(names: list[str], key: str) -> list[Path]:

@@ -1,6 +1,6 @@
 """Words for the mistakes in a config: the keys that lead to each, and what to type instead."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,7 +10,7 @@ from biotorch_assembly.assembly.registry import all_ops
 from biotorch_assembly.assembly.schema import PipelineFields, Settings, keys_of, op_fields
 from biotorch_assembly.assembly.sources import SOURCES, Strict
 from biotorch_assembly.errors import listing, suggest
-from biotorch_assembly.ops.declaration import REGISTERED
+from biotorch_assembly.ops.declaration import REGISTERED, Op
 
 Mistake = tuple[Sequence[object], str]
 
@@ -25,6 +25,10 @@ def explain(error: ValidationError, model: type[Strict], top: bool) -> Iterator[
             yield (*keys, "source"), f"No such source. {suggest(given['source'], SOURCES)}"
         elif detail["type"] == "union_tag_not_found":
             yield keys, f"Name a source as well. Choose from: {listing(SOURCES, most=24)}."
+        elif keys == ["steps"]:
+            yield keys, 'Write a mapping of named steps, such as {"first": {"op": "transition"}}.'
+        elif keys == ["device"]:
+            yield keys, f"Say cpu, cuda or cuda:N, not {given!r:.80}."
         elif detail["type"] == "missing":
             yield keys, "This key is required."
         else:
@@ -47,23 +51,22 @@ def unknown_key(key: object, model: type[Strict], top: bool) -> str:
     return f"Unknown key. {suggest(key, known)}"
 
 
-def misnamed_tensors(step: Step) -> Iterator[Mistake]:
+def misnamed_tensors(
+    values: Mapping[str, Any], known: Mapping[str, Collection[str]], owner: str
+) -> Iterator[Mistake]:
     """Keys of `masks`, `read`, `write` and `add` that no mode of the step could use."""
-    known = _op_tensors(step) if step.op else _pipeline_tensors(step)
-    for field, names in known.items():
-        for name in getattr(step.fields, field):
-            if name not in names:
-                owner = step.op.name if step.op else "This pipeline"
-                yield (field, name), f"{owner} has no such tensor. {suggest(name, sorted(names))}"
-    for field in ("write", "add"):
-        for name, target in getattr(step.fields, field).items():
-            if "." in target or not target:
+    for field in ("masks", "read", "write", "add"):
+        entries = values.get(field)
+        for name, target in entries.items() if isinstance(entries, Mapping) else ():
+            if field in known and name not in known[field]:
+                advice = suggest(name, sorted(known[field]))
+                yield (field, name), f"{owner} has no such tensor. {advice}"
+            elif field in ("write", "add") and ("." in str(target) or not target):
                 yield (field, name), "Choose a name without dots: those name the results of steps."
 
 
-def _op_tensors(step: Step) -> dict[str, Collection[str]]:
-    assert step.op
-    signature = step.op.any_mode
+def op_tensors(op: Op) -> dict[str, Collection[str]]:
+    signature = op.any_mode
     return {
         "masks": signature.held_by("masks", "structure"),
         "read": signature.held_by("activations", "masks", "structure"),
@@ -72,10 +75,10 @@ def _op_tensors(step: Step) -> dict[str, Collection[str]]:
     }
 
 
-def _pipeline_tensors(pipeline: Step) -> dict[str, Collection[str]]:
+def pipeline_tensors(pipeline: Step) -> dict[str, Collection[str]]:
     steps = list(pipeline.walk())[1:]
     renamed = {name for step in steps for name in step.fields.read.values()}
-    read = {name for step in steps if step.op for name in _op_tensors(step)["read"]}
+    read = {name for step in steps if step.op for name in op_tensors(step.op)["read"]}
     read |= {name for step in steps for name in step.fields.add.values()}
     read |= {
         part.tensor_name

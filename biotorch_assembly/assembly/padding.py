@@ -64,7 +64,7 @@ class _Groups:
                 self.read_unmasked.add(self._group(value))
             else:
                 tensors = [id(needed) for needed in mask.needs()]
-                self.masks[self._group(value)][f"{mask} {mask.draw_name} {tensors}"] = mask
+                self.masks[self._group(value)][f"{mask} {mask.key} {tensors}"] = mask
 
     def padding_of(self, value: Value, position: int) -> Padding | None:
         """What all steps agree is padding, if the instruction at `position` can know it."""
@@ -74,7 +74,7 @@ class _Groups:
         if not masks or any(mask.keeps_all for mask in masks):
             return None
         # One step's own mask says nothing of what another step, which has none, should see.
-        if group in self.read_unmasked and any(mask.own for mask in masks):
+        if group in self.read_unmasked and any(m.own and not m.inherited for m in masks):
             return None
         return padding if all(needed.made_at < position for needed in padding.needs()) else None
 
@@ -94,7 +94,9 @@ class _Groups:
             if _inherits(mask) and padded:
                 self._unite(padded)
             elif isinstance(mask, Binding):
-                uses += [(value, mask) for value in padded]
+                # One step's narrower mask does not make padding of what its pipeline keeps.
+                masks = [mask, mask.inherited] if mask.own and mask.inherited else [mask]
+                uses += [(value, each) for value in padded for each in masks]
         return uses
 
     def _unite(self, values: list[Value]) -> None:

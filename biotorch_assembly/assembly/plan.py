@@ -9,12 +9,13 @@ import torch
 from biotorch_assembly.assembly.absent_masks import review_absent_masks
 from biotorch_assembly.assembly.config import Config
 from biotorch_assembly.assembly.layout import Layout, file_paths, lay_out
+from biotorch_assembly.assembly.notes import without_effect
 from biotorch_assembly.assembly.padding import carry_padding
 from biotorch_assembly.assembly.program import Call, Program, Value
 from biotorch_assembly.assembly.scopes import Inputs, given_value
 from biotorch_assembly.assembly.shapes import solve_shapes
 from biotorch_assembly.assembly.wiring import wire
-from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.files.tensors import Header, read_headers
 
 Headers = Mapping[str, Header]
@@ -72,7 +73,7 @@ def make_plan(
         name: given_value(header) if header else Value(name, "float")
         for name, header in (parameters or layout.parameters).items()
     }
-    instructions, outputs = wire(layout.root, table, parameter_values, config.settings.outputs)
+    instructions, outputs = wire(layout.root, table, parameter_values, config)
     drawn = {value for value in parameter_values.values() if not value.header}
     if random_inputs:
         drawn.update(table.values.values())
@@ -81,13 +82,18 @@ def make_plan(
 
     read = {value for instruction in instructions for value in instruction.needs()}
     calls = [instruction for instruction in instructions if isinstance(instruction, Call)]
-    notes = review_absent_masks(calls, table, read | set(outputs.values()))
+    unread = [v for v in table.values.values() if v not in read and v not in outputs.values()]
     program = Program(instructions, outputs)
+    notes = [
+        *layout.notes,
+        *[f"Random inputs: {listing(table.values, most=24)}."] * random_inputs,
+        *review_absent_masks(calls, unread),
+        *without_effect(config, calls, program, unread),
+    ]
     needed = {name: value for name, value in table.values.items() if value in program.needs}
     floats = [value for call in calls for value in call.floats.values()]
-    return Plan(
-        config, program, needed, parameter_values, _dtype(config, floats), layout.notes + notes
-    )
+    dtype = _dtype(config, floats)
+    return Plan(config, program, needed, parameter_values, dtype, list(dict.fromkeys(notes)))
 
 
 def _is_synthetic(value: Value) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -50,27 +50,37 @@ class Binding:
     source: Source
     spec: Spec
     values: Mapping[str, Value] = field(default_factory=dict)
-    draw_name: str = ""
+    key: str = ""
+    """The config key that set the source. It also keys its random draws."""
     limit: "Binding | None" = None
     """The inputs' own mask, where the source may only switch entries off."""
+    inherited: "Binding | None" = None
+    """What the mask would be without the source, where `auto` or padding needs that."""
     absent: bool = False
     own: bool = False
     """Set on one op among others, rather than on a pipeline."""
 
+    def parts(self) -> Iterator["Binding"]:
+        """This binding and those that it builds on."""
+        yield self
+        for other in filter(None, [self.limit, self.inherited]):
+            yield from other.parts()
+
     def needs(self) -> Iterator[Value]:
-        yield from self.values.values()
-        yield from self.limit.needs() if self.limit else ()
+        return (value for part in self.parts() for value in part.values.values())
 
     def build(self, shape: Sequence[int], state: State) -> Tensor:
         tensors = {name: state.tensors[value] for name, value in self.values.items()}
-        target = Target(self.spec, tuple(shape), tensors, state.seed, self.draw_name, state.device)
-        tensor = self.source.build(target)
-        if self.limit:
+        inherited = partial(self.inherited.build, shape, state) if self.inherited else None
+        tensor = self.source.build(
+            Target(self.spec, tuple(shape), tensors, inherited, state.seed, self.key, state.device)
+        )
+        if self.limit and not self.limit.keeps_all:
             tensor = tensor & self.limit.build(shape, state)
         return tensor.expand(*shape)
 
     def __str__(self) -> str:
-        limit = f" within {self.limit}" if self.limit else ""
+        limit = f" within {self.limit}" if self.limit and not self.limit.keeps_all else ""
         return describe(self.source) + limit + " (absent)" * self.absent
 
     @property

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy
+import torch
 from omegaconf import OmegaConf
 from pydantic import ValidationError
 
@@ -18,7 +20,13 @@ from biotorch_assembly.assembly.layers import (
     locate,
     merged,
 )
-from biotorch_assembly.assembly.mistakes import explain, misnamed_tensors, unknown_key
+from biotorch_assembly.assembly.mistakes import (
+    explain,
+    misnamed_tensors,
+    op_tensors,
+    pipeline_tensors,
+    unknown_key,
+)
 from biotorch_assembly.assembly.registry import all_ops, find_op
 from biotorch_assembly.assembly.schema import (
     STEP_NAME,
@@ -34,6 +42,7 @@ from biotorch_assembly.files.shipped import op_configs, pipeline_configs
 
 MAX_NESTING = 32
 MAX_STEPS = 10_000
+MODULE_ATTRIBUTES = ("training", "seed")
 
 ConfigSource = str | Path | Mapping[str, Any]
 Model = TypeVar("Model", bound=Strict)
@@ -41,40 +50,31 @@ Model = TypeVar("Model", bound=Strict)
 
 def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
     """A file, a shipped name or a mapping, under overrides."""
-    reader = _Reader()
-    layers = reader.expanded([reader.base(source), _from_python(overrides or {})])
+    reader, top = _Reader(), Layer(_plain(overrides or {}))
+    layers = reader.expanded([reader.base(source), top])
     if layers is not None:
         names = keys_of(Settings)
         own = [layer.without(set(layer.values) - set(names)) for layer in layers]
         settings = reader.validated(Settings, own, top=True)
         root = reader.step([layer.without(names) for layer in layers], "")
         if settings and root and not reader.problems:
-            if settings.outputs and "outputs" not in layers[-1].values:
-                settings = _without_outputs_of(reader.removed, settings)
-            return Config(settings, root)
+            return Config(settings, root, top.restructures and "outputs" not in top.values)
     raise AssemblyError("\n".join(reader.problems))
 
 
-def _from_python(values: Mapping[str, Any]) -> Layer:
-    """Inside another Hydra app, a config and its parts are OmegaConf's containers."""
-
-    def plain(value: Any) -> Any:
-        if OmegaConf.is_config(value):
-            return OmegaConf.to_container(value, resolve=True)
-        return {k: plain(v) for k, v in value.items()} if isinstance(value, Mapping) else value
-
-    return Layer(plain(values))
-
-
-def _without_outputs_of(removed: list[str], settings: Settings) -> Settings:
-    """Removing a step also removes the outputs that an earlier layer asked of it."""
-    paths = tuple(key.replace("steps.", "") for key in removed)
-    kept = [
-        name
-        for name in settings.outputs or ()
-        if not re.sub(r"\b\d+\.", "", name).startswith(paths)
-    ]
-    return settings.model_copy(update={"outputs": kept or None})
+def _plain(value: Any) -> Any:
+    """A config written in Python, as a file would say it."""
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True)
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, torch.dtype):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, torch.device | Path):
+        return str(value)
+    return value.item() if isinstance(value, numpy.generic) else value
 
 
 class _Reader:
@@ -82,7 +82,6 @@ class _Reader:
 
     def __init__(self) -> None:
         self.problems: dict[str, None] = {}
-        self.removed: list[str] = []
         self.step_count = 0
 
     def complain(self, place: str, message: str) -> None:
@@ -90,7 +89,7 @@ class _Reader:
 
     def base(self, source: ConfigSource) -> Layer:
         if isinstance(source, Mapping):
-            return _from_python(source)
+            return Layer(_plain(source))
         file = Layer({}).path(str(source))
         if isinstance(source, Path) or file.suffix or file.is_file():
             return self._read(file, Layer({}))
@@ -128,22 +127,21 @@ class _Reader:
         for layer in layers:
             if op and layer.steps:
                 self.complain(layer.locate("steps"), f"{op.name} is an op and has no steps.")
-            if not isinstance(layer.values.get("steps"), Mapping | None):
-                message = 'Write a mapping of named steps, such as {"first": {"op": "transition"}}.'
-                self.complain(layer.locate("steps"), message)
-                return None
-        if not op and not any(layer.steps for layer in layers):
+        if not op and not any("steps" in layer.values for layer in layers):
             self.complain(
                 layers[-1].locate(),
                 "Nothing to run. Name an op, a pipeline or steps, as in op=transition.",
             )
             return None
+        if op:
+            layers = [layer.for_op_that_reads(op_tensors(op)["read"]) for layer in layers]
         fields = self.validated(op_fields(op) if op else PipelineFields, layers, top=not key)
         steps = {} if op else self._inner_steps(layers, key)
-        if fields is None or steps is None:
-            return None
-        step = Step(key, fields, op, steps)
-        for keys, message in misnamed_tensors(step):
+        step = Step(key, fields, op, steps) if fields and steps is not None else None
+        known = op_tensors(op) if op else pipeline_tensors(step) if step else {}
+        for keys, message in misnamed_tensors(
+            merged(layers), known, op.name if op else "The pipeline"
+        ):
             self.complain(locate(layers, keys), message)
         return step
 
@@ -161,7 +159,7 @@ class _Reader:
 
     def _inner_steps(self, layers: list[Layer], key: str) -> dict[str, Step] | None:
         steps = {}
-        by_name = self._layers_by_step(inner_layers(layers), key)
+        by_name = self._layers_by_step(inner_layers(layers))
         for name, own in by_name.items():
             expanded = self.expanded(own, nested=True)
             if step := expanded and self.step(expanded, f"{key}steps.{name}."):
@@ -170,19 +168,18 @@ class _Reader:
             self.complain(layers[-1].locate("steps"), "No step is left to run.")
         return steps if steps and len(steps) == len(by_name) else None
 
-    def _layers_by_step(
-        self, said: Iterable[tuple[str, Layer]], key: str
-    ) -> dict[str, list[Layer]]:
+    def _layers_by_step(self, said: Iterable[tuple[str, Layer]]) -> dict[str, list[Layer]]:
         steps: dict[str, list[Layer]] = {}
         for name, layer in said:
             if not re.fullmatch(STEP_NAME, str(name)):
                 message = "A step's name is a letter, then letters, digits, _ or -."
                 self.complain(layer.locate(), message)
+            elif name in MODULE_ATTRIBUTES:
+                self.complain(layer.locate(), "The model has an attribute of that name. Rename it.")
             elif not isinstance(layer.values, Mapping | None):
                 self.complain(layer.locate(), "A step is a mapping, such as {op: transition}.")
             elif name in steps and layer.values is None:
                 del steps[name]
-                self.removed.append(f"{key}steps.{name}.")
             elif name in steps or (layer.values and (layer.choice or layer.defines_steps)):
                 steps.setdefault(name, []).append(layer)
             else:
@@ -206,9 +203,8 @@ def _file_named_by(layer: Layer) -> Path | None:
     if len(layer.choice) > 1:
         raise AssemblyError("Name an op or a pipeline, not both.")
     ((kind, name),) = layer.choice.items()
-    if not isinstance(name, str | Path):
+    if not isinstance(name, str):
         raise AssemblyError(f"Expected a name, not {name!r}.")
-    name = str(name)
     if kind == "pipeline":
         if Path(name).suffix or name in pipeline_configs():
             return pipeline_configs().get(name) or layer.path(name)

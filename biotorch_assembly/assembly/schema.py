@@ -11,7 +11,7 @@ from biotorch_assembly.ops.declaration import Op
 
 RANDOM = "random"
 MAX_REPEAT = 4096
-STEP_NAME = r"^[A-Za-z_][A-Za-z0-9_-]*$"
+STEP_NAME = r"^[A-Za-z][A-Za-z0-9_-]*$"
 
 
 def _listed(value: Any) -> Any:

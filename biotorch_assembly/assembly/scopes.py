@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
@@ -63,12 +64,13 @@ class Scope:
                 return scope.written[known_as]
         return self.inputs.values.get(self.input_name(name))
 
-    def source_of(self, name: str) -> tuple["Scope", str] | None:
-        """The nearest scope that gives the mask a source, and the mask's name there."""
-        for scope, known_as in self.outwards(name):
-            if not isinstance(scope.masks.get(known_as), Auto | None):
-                return scope, known_as
-        return None
+    def sources_of(self, name: str) -> list["ScopedSource"]:
+        """The sources that this scope and those around it give the mask, nearest first."""
+        return [
+            ScopedSource(source, scope, f"{scope.key}masks.{known_as}")
+            for scope, known_as in self.outwards(name)
+            if (source := scope.masks.get(known_as)) and not isinstance(source, Auto)
+        ]
 
     def require(self, name: str, kind: Kind, purpose: str, advice: str = "") -> Value:
         if value := self.find(name):
@@ -88,3 +90,11 @@ class Scope:
     def visible(self) -> list[str]:
         written = [name for scope, _ in self.outwards("") for name in scope.written]
         return list(dict.fromkeys([*self.inputs.values, *written]))
+
+
+class ScopedSource(NamedTuple):
+    """A source, the scope in which its names hold, and the config key that set it."""
+
+    source: Source
+    scope: Scope
+    key: str

@@ -91,7 +91,7 @@ class _Solver:
     def add_masks(self, call: Call) -> None:
         for name, binding in call.masks.items():
             assert isinstance(binding, Binding)
-            for each in filter(None, [binding.limit, binding]):
+            for each in reversed(list(binding.parts())):
                 for part in each.source.parts():
                     self._add_source(call, name, part, each)
 
@@ -200,10 +200,12 @@ def _finish(call: Call) -> None:
     for name, axis in call.op.sizes.items():
         if name in call.options and (size := call.axes.size(axis)):
             call.options[name] = size.value
+    with prefixed(call.label):
+        call.op.check_options(call.options)
     for name, binding in call.masks.items():
         if isinstance(binding, Binding):
             terms = call.axes.terms(binding.spec.axes) or []
             shape = [size.value if (size := call.axes.size(term)) else None for term in terms]
             with prefixed(f"{call.label}, {name}"):
-                for part in binding.source.parts():
-                    part.check(binding.spec, shape)
+                for source in (s for part in binding.parts() for s in part.source.parts()):
+                    source.check(binding.spec, shape)

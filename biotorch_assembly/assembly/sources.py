@@ -1,6 +1,6 @@
 """Where a mask or an index comes from. Class fields are the config format."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Annotated, Any, ClassVar, Literal
@@ -30,6 +30,7 @@ class Target:
     spec: Spec
     shape: tuple[int, ...]
     tensors: Mapping[str, Tensor]
+    inherited: Callable[[], Tensor] | None
     seed: int
     draw_name: str
     device: torch.device
@@ -90,6 +91,10 @@ class Auto(Source):
     """The enclosing pipeline's source, else the tensor of this name, else the op's default."""
 
     source: Literal["auto"]
+
+    def build(self, target: Target) -> Tensor:
+        assert target.inherited
+        return target.inherited()
 
 
 class All(Source):
@@ -298,7 +303,7 @@ class Not(Source):
 def _from_word(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    return {"source": value} if value in ("all", "auto") else {"source": "tensor", "of": value}
+    return {"source": value} if value in SOURCES else {"source": "tensor", "of": value}
 
 
 Tagged = Annotated[

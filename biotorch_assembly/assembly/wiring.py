@@ -1,9 +1,9 @@
 """Connect the rounds of a layout into instructions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from biotorch_assembly.assembly.bindings import bind_masks
-from biotorch_assembly.assembly.config import Step
+from biotorch_assembly.assembly.config import Config, Step
 from biotorch_assembly.assembly.layout import Round, Unrolled
 from biotorch_assembly.assembly.program import Add, Call, Instruction, Value
 from biotorch_assembly.assembly.scopes import Inputs, Scope
@@ -12,18 +12,21 @@ from biotorch_assembly.ops.axes import Axes
 
 
 def wire(
-    root: Unrolled, inputs: Inputs, parameters: Mapping[str, Value], outputs: list[str] | None
+    root: Unrolled, inputs: Inputs, parameters: Mapping[str, Value], config: Config
 ) -> tuple[list[Instruction], dict[str, Value]]:
     """The instructions in running order, and the outputs by name."""
     wiring, table = _Wiring(parameters), Scope(inputs)
     wiring.step(root, "", "", table)
-    chosen = {}
-    for name in outputs or [*table.kept, *(n for n in wiring.last_results if table.find(n))]:
-        if not (value := table.find(name)):
+
+    def found(names: Iterable[str]) -> dict[str, Value]:
+        return {name: value for name in names if (value := table.find(name))}
+
+    asked = config.settings.outputs or []
+    for name in asked:
+        if not table.find(name) and not config.outputs_may_be_gone:
             advice = suggest(name, table.visible())
             raise AssemblyError(f"outputs: Nothing is named {name}. {advice}")
-        chosen[name] = value
-    return wiring.instructions, chosen
+    return wiring.instructions, found(asked) or found([*table.kept, *wiring.last_results])
 
 
 class _Wiring:
@@ -58,8 +61,7 @@ class _Wiring:
                 call.floats[key] = scope.require(key, "float", f"{key} [{spec.axes}]", advice)
             for key in signature.held_by("parameters"):
                 call.floats[key] = self.parameters[each.parameter_prefix + key]
-            masks = signature.held_by("masks", "structure")
-            call.masks.update(bind_masks(masks, step.options, scope, path))
+            call.masks.update(bind_masks(signature, step.options, scope, path))
             self.instructions.append(call)
             self._route(step, results, {}, path, table)
         for prefix in filter(None, [name, _join(name, each.number)]):
@@ -125,10 +127,13 @@ class _Wiring:
     def _require_feedback(self, step: Step) -> None:
         *_, before, last = (i for i in self.instructions if isinstance(i, Call) and i.step is step)
         if not step.fields.add and not set(before.results.values()) & set(last.needs()):
-            result, tensor = next(iter(last.results)), next(iter(last.floats))
+            result, made = next(iter(last.signature.outputs.items()))
+            read = last.signature.held_by("activations").items()
+            tensor = next((name for name, spec in read if spec.axes == made.axes), "TENSOR")
+            route = f"{'add' if result == 'update' else 'write'}.{result}"
             raise AssemblyError(
                 f"{last.op.name} repeats, but no round reads what the one before it made. Feed a "
-                f"result back with `add` or `write`, as in {step.key}add.{result}={tensor}."
+                f"result back, as in {step.key}{route}={step.fields.read.get(tensor, tensor)}."
             )
 
 

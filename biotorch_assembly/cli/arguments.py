@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Quote, QuotedString
 from hydra.errors import HydraException
 
+from biotorch_assembly.assembly.registry import all_ops
 from biotorch_assembly.errors import AssemblyError
 
 PATH_KEY = re.compile(r"(steps\.[^.]+\.)*(example\.)?(inputs|weights|out|config|pipeline)")
@@ -17,22 +18,32 @@ CHOICE_KEY = "choose"
 
 
 def hydra_overrides(arguments: Sequence[str], *, sweep: bool) -> list[str]:
-    overrides = [_override(argument, sweep) for argument in arguments]
-    keys = [override.partition("=")[0] for override in overrides]
-    for argument, override, key in zip(arguments, overrides, keys, strict=True):
-        typed_key = argument.partition("=")[0]
-        if keys.count(key) > 1:
-            raise AssemblyError(f"{typed_key} is given twice. For several files, write [a,b].")
-        try:
-            parsed = OverridesParser.create().parse_override(override)
-        except (HydraException, IndexError):
-            raise AssemblyError(
-                f"Cannot read {argument}. Write key=value, key=[a,b] or key={{a:1,b:2}}, and put "
-                "text with other signs in quotes that the shell leaves alone."
-            ) from None
-        if parsed.is_sweep_override() and not sweep:
-            raise AssemblyError(f"{argument} is a sweep: add -m. For a list, write [a,b].")
-    return overrides
+    keys = [argument.lstrip("+~").partition("=")[0] for argument in arguments]
+    return [_checked(argument, keys, sweep) for argument in arguments]
+
+
+def _checked(argument: str, keys: list[str], sweep: bool) -> str:
+    override = _override(argument, sweep)
+    try:
+        parsed = OverridesParser.create().parse_override(override)
+    except (HydraException, IndexError):
+        raise AssemblyError(
+            f"Cannot read {argument}. Write key=value, key=[a,b] or key={{a:1,b:2}}, and put "
+            "text with other signs in quotes that the shell leaves alone."
+        ) from None
+    key = parsed.key_or_group.removeprefix(f"{CHOICE_KEY}.")
+    if keys.count(key) > 1:
+        raise AssemblyError(f"{key} is given twice. For several files, write [a,b].")
+    if parsed.value() is None and any(other.startswith(f"{key}.") for other in keys):
+        raise AssemblyError(f"{key} is both removed and set. Give one or the other.")
+    if parsed.is_sweep_override() and not sweep:
+        raise AssemblyError(f"{argument} is a sweep: add -m. For a list, write [a,b].")
+    if isinstance(glob := parsed.value(), Glob):
+        names = glob.filter(list(all_ops()) if key.split(".")[-1] == "op" else [])
+        if not names:
+            raise AssemblyError(f"{argument} matches nothing. glob(...) chooses among ops.")
+        return f"{override.partition('=')[0]}={','.join(names)}"
+    return override
 
 
 def _override(argument: str, sweep: bool) -> str:

@@ -35,7 +35,13 @@ def launch(action: Action, arguments: Sequence[str], *, sweep: bool) -> None:
     with TemporaryDirectory() as scratch, _reporting_hydra_errors():
         flags = ["--multirun", f"hydra.sweep.dir={quoted(scratch)}"] if sweep else []
         with _as_hydra_command([*flags, *overrides]):
-            hydra.main(str(CONFIGS), "config", version_base="1.3")(jobs.run)()
+            try:
+                hydra.main(str(CONFIGS), "config", version_base="1.3")(jobs.run)()
+            except (ValueError, TypeError) as error:
+                if jobs.started:
+                    raise
+                # OmegaConf raises these bare, for one override that reaches into another's list.
+                raise AssemblyError(f"The overrides do not fit together: {error}") from None
     if jobs.errors and sweep:
         raise AssemblyError(f"Failed jobs: {listing(jobs.errors, most=24)}. See above for why.")
     if jobs.errors:
@@ -48,10 +54,11 @@ class _Jobs:
     sweep: bool
     default_out: Path
     launching_process: int
+    started: bool = False
     errors: dict[str, AssemblyError] = field(default_factory=dict)
 
     def run(self, composed: DictConfig) -> None:
-        number = ""
+        self.started, number = True, ""
         if self.sweep:
             job = HydraConfig.get()
             number = str(job.job.num)

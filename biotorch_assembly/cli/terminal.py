@@ -17,7 +17,7 @@ def _console(*, stderr: bool = False) -> Console:
 def _shown(text: str) -> str:
     """With paths relative to the working directory, and no character that steers a terminal."""
     if (here := Path.cwd()) != here.parent:
-        text = re.sub(rf"(?<![^\s'\"\[=]){re.escape(str(here))}[/\\]", "", text)
+        text = re.sub(rf"(?<![^\s'\"\[(=]){re.escape(str(here))}[/\\]", "", text)
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

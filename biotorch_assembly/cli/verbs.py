@@ -50,7 +50,7 @@ def show_plan(config: Config, _out: Path) -> None:
         parameters = [call.floats[name] for name in call.signature.held_by("parameters")]
         origins = {_origin(value) for value in parameters}
         say(f"{call.label}{options}", style="bold")
-        print_table(["", "tensor", "shape", "from"], _tensor_rows(call))
+        print_table(["", "tensor", "shape", "from or to"], _tensor_rows(call))
         source = f" from {', '.join(sorted(origins))}" if origins else ""
         say(f"{_count(parameters):,} parameters{source}; {decimal(peaks[call])} in use\n")
     _say_notes(plan.synthetic_inputs, plan.untrained, plan.notes)
@@ -108,4 +108,6 @@ def _tensor_rows(call: Call) -> Iterator[list[str]]:
         yield [spec.kind, name, shape(spec.axes), str(source)]
     for name, spec in call.signature.results.items():
         if name in call.wanted:
-            yield ["gives", name, shape(spec.axes), ""]
+            routes = {"added to": call.step.fields.add, "written to": call.step.fields.write}
+            goes = ", ".join(f"{verb} {to[name]}" for verb, to in routes.items() if name in to)
+            yield ["gives", name, shape(spec.axes), goes]

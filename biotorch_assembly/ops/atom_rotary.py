@@ -11,7 +11,7 @@ from biotorch_assembly.compute.masking import zero_excluded
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.ops.atom_layer import EVEN_HEAD_DIM, atom_spec
 from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.signature import Spec, Tensors, signature
+from biotorch_assembly.ops.signature import Options, Spec, Tensors, signature
 
 HeadDim = Annotated[
     int | None,
@@ -19,6 +19,15 @@ HeadDim = Annotated[
 ]
 Pairs = Annotated[int, Field(ge=0, description="The number of frequencies.")]
 Base = Annotated[float, Field(gt=0, description="Frequency p of P is base^(-p/P).")]
+
+
+def _require_room_for_angles(options: Options) -> None:
+    count, head_dim = 3 * options["spatial_pairs"] + options["uid_pairs"], options["head_dim"]
+    if head_dim and count > head_dim // 2:
+        raise AssemblyError(
+            f"3·spatial_pairs + uid_pairs is {count}, but head_dim={head_dim} holds only "
+            f"{head_dim // 2} angles. Lower spatial_pairs or uid_pairs."
+        )
 
 
 @register_op(
@@ -31,6 +40,7 @@ Base = Annotated[float, Field(gt=0, description="Frequency p of P is base^(-p/P)
     sizes={"batch": "B", "atoms": "A", "head_dim": "D"},
     even=EVEN_HEAD_DIM,
     source="ESMFold2, the 3D rotary embedding",
+    check_options=_require_room_for_angles,
 )
 def atom_rotary(
     activations: Tensors,
@@ -55,11 +65,6 @@ def atom_rotary(
     position = zero_excluded(activations["ref_pos"], valid)
     count = 3 * spatial_pairs + uid_pairs
     half = max(count, 1) if head_dim is None else head_dim // 2
-    if count > half:
-        raise AssemblyError(
-            f"atom_rotary: 3·spatial_pairs + uid_pairs is {count}, but head_dim={head_dim} holds "
-            f"only {half} angles. Lower spatial_pairs or uid_pairs."
-        )
 
     def frequencies(base: float, pairs: int) -> Tensor:
         return position.new_tensor([base ** (-pair / pairs) for pair in range(pairs)])

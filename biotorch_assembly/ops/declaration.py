@@ -11,7 +11,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from torch import Tensor
 
-from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.errors import AssemblyError, prefixed
 from biotorch_assembly.ops.signature import ARGUMENT_KINDS, Options, Signature, Tensors
 from biotorch_assembly.ops.validation import check_tensors
 
@@ -32,6 +32,7 @@ class Op:
     even: Mapping[str, str]
     source: str
     with_extras: Callable[..., Tensors] | None
+    check_options: Callable[[Options], None]
 
     @property
     def name(self) -> str:
@@ -76,9 +77,11 @@ class Op:
 
     def call(self, arguments: Mapping[str, Any], *, extras: bool = False) -> Any:
         """Validate the dictionaries and options in `arguments`, then run the maths."""
-        options = self._checked_options(arguments)
         tensors = {name: arguments[name] for name in self.arguments}
-        device = check_tensors(self.name, self.signature(options), self.even, tensors)
+        with prefixed(self.name):
+            options = self._checked_options(arguments)
+            self.check_options(options)
+            device = check_tensors(self.signature(options), self.even, tensors)
         function = self.with_extras if extras and self.with_extras else self.function
         if not torch.is_autocast_enabled(device.type):
             return function(**tensors, **options)
@@ -105,7 +108,7 @@ class Op:
             return vars(self.options_model.model_validate(arguments))
         except ValidationError as error:
             problems = (f"{e['loc'][0]}={e['input']!r}: {e['msg']}." for e in error.errors())
-            raise AssemblyError(f"{self.name}: {' '.join(problems)}") from None
+            raise AssemblyError(" ".join(problems)) from None
 
 
 def register_op(
@@ -116,6 +119,7 @@ def register_op(
     even: Mapping[str, str] | None = None,
     source: str = "",
     with_extras: Callable[..., Tensors] | None = None,
+    check_options: Callable[[Options], None] = lambda options: None,
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Register a function as an op under its own name, and validate every call of it.
 
@@ -130,10 +134,20 @@ def register_op(
         even: Axes that must be even, each with the reason.
         source: Where the maths was published.
         with_extras: Takes the same arguments and returns the outputs and extras by name.
+        check_options: Raises `AssemblyError` for options that are wrong only in combination.
     """
 
     def register(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        op = Op(function, common, when or {}, sizes or {}, even or {}, source, with_extras)
+        op = Op(
+            function,
+            common,
+            when or {},
+            sizes or {},
+            even or {},
+            source,
+            with_extras,
+            check_options,
+        )
         earlier = REGISTERED.get(op.name)
         # The same module may define an op again, as a notebook cell does.
         if earlier and earlier.function.__module__ != function.__module__:

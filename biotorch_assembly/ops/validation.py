@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from biotorch_assembly.errors import AssemblyError, listing, prefixed
+from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.ops.axes import Axes, sizes_of
 from biotorch_assembly.ops.signature import Kind, Signature, Tensors
 
@@ -25,17 +25,14 @@ Description = tuple[str, str, Kind, torch.Size, torch.dtype, torch.device]
 
 
 def check_tensors(
-    op_name: str, signature: Signature, even: Mapping[str, str], arguments: Mapping[str, Tensors]
+    signature: Signature, even: Mapping[str, str], arguments: Mapping[str, Tensors]
 ) -> torch.device:
     """Refuse a missing tensor, a wrong dtype or axes that disagree. Returns the common device."""
-    with prefixed(op_name):
-        described = []
-        for name, spec in signature.inputs.items():
-            tensor = _tensor(arguments[spec.argument], spec.argument, name, spec.axes)
-            described.append(
-                (name, spec.axes, spec.kind, tensor.shape, tensor.dtype, tensor.device)
-            )
-        return _check(tuple(described), tuple(even.items()))
+    described = []
+    for name, spec in signature.inputs.items():
+        tensor = _tensor(arguments[spec.argument], spec.argument, name, spec.axes)
+        described.append((name, spec.axes, spec.kind, tensor.shape, tensor.dtype, tensor.device))
+    return _check(tuple(described), tuple(even.items()))
 
 
 def _tensor(held: object, argument: str, name: str, axes: str) -> Tensor:

@@ -2,11 +2,14 @@
 
 import json
 
+import numpy
 import pytest
+import torch
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 
 from biotorch_assembly.assembly.reader import load_config
+from biotorch_assembly.assembly.sources import describe
 from biotorch_assembly.files.shipped import op_configs, pipeline_configs
 from tests.helpers import EXAMPLES, MODEL, ROOT, assert_mentions, refusal
 
@@ -74,6 +77,8 @@ def test_all_mistakes_come_together_each_with_its_place(tmp_path):
         ("a.yaml", "op: transition\neps: 1.0\neps: 2.0\n", "eps: Duplicate key"),
         ("a.json", '{"op": "transition", "eps": NaN}', "finite"),
         ("a.json", '{"op": "transition",}', "line 1 column"),
+        ("a.json", '{"steps": {"training": {"op": "linear"}}}', "Rename it"),
+        ("a.json", '{"op": "linear", "masks": {"mask": "first"}}', "mask.count: This key is"),
         ("a.json", "[]", "must hold a mapping"),
         ("a.yaml", "", "must hold a mapping"),
         ("a.yaml", "steps: &s {a: {steps: *s}}", "cannot be parsed"),
@@ -150,8 +155,32 @@ def test_steps_inside_a_named_pipeline_are_set_removed_and_appended():
     assert trunk.steps["transition"].options["bias"] is False
 
 
-def test_removing_a_step_removes_its_outputs():
-    assert load_config(MODEL, {"steps": {"templates": None}}).settings.outputs == ["pair"]
+def test_a_swap_drops_the_wiring_of_tensors_that_only_the_old_op_had():
+    fields = (
+        load_config(MODEL, {"steps": {"templates": {"op": "transition"}}})
+        .root.steps["templates"]
+        .fields
+    )
+    assert (fields.read, list(fields.masks), fields.add) == ({}, ["pair_mask"], {"update": "pair"})
+
+
+def test_misnamed_tensors_are_reported_beside_other_mistakes():
+    config = {"op": "transition", "epss": 1, "read": {"piar": "x"}, "masks": {"pairmask": "all"}}
+    assert_mentions(refusal(load_config, config), "epss:", "read.piar:", "masks.pairmask:")
+    assert_mentions(refusal(load_config, {"steps": [1], "foo": 1}), "steps: Write", "foo:")
+
+
+def test_python_values_mean_what_their_names_would():
+    typed = {"dtype": torch.float64, "device": torch.device("cpu"), "seed": numpy.int64(3)}
+    written = {"dtype": "float64", "seed": 3}
+    assert load_config("linear", typed).document() == load_config("linear", written).document()
+
+
+def test_an_override_reaches_into_a_list():
+    both = {"source": "and", "of": ["all", {"source": "band", "max": 2}]}
+    config = {"op": "transition", "masks": {"pair_mask": both}}
+    fields = load_config(config, {"masks": {"pair_mask": {"of": {"1": {"max": 3}}}}}).root.fields
+    assert describe(fields.masks["pair_mask"]) == "{source:and,of:[all,{source:band,max:3}]}"
 
 
 def test_a_mask_source_is_changed_field_by_field_or_replaced_whole():

@@ -191,3 +191,38 @@ def test_an_absent_sequence_keep_is_drawn_at_the_dropout_rate():
     assert_mentions(" ".join(model.notes(tensors)), "sequence_keep", "keep:0.75")
     model.seed = 1
     assert not model(tensors)["update"].equal(expected)
+
+
+@pytest.mark.parametrize(
+    "naming",
+    [{"masks": {"template_mask": "mine"}}, {"steps": {"a": {"read": {"template_mask": "mine"}}}}],
+)
+def test_a_selection_stays_within_the_users_mask_under_another_name(naming):
+    first = {"template_mask": {"source": "first", "count": 2}}
+    step = {"op": "template_pair_attention", "mode": "mean", "template_channels": 3, "masks": first}
+    config = {"steps": {"a": step}, "masks": {"pair_mask": "all"}}
+    tensors = {"template": torch.ones(B, T, N, N, 3), "mine": OWN}
+    got = random_model(config, **naming)(tensors)["weights"] > 0
+    assert_identical(got, entry_by_entry(lambda b, t, i, j: t < 2 and OWN[b, t]))
+    assert "steps.a.read.template_mask=mine" in refusal(random_model(config), tensors)
+
+
+def test_all_inside_a_selection_says_that_an_unread_mask_is_not_meant():
+    source = {"source": "and", "of": ["all", {"source": "first", "count": 2}]}
+    got = usable({"template_mask": source, "pair_mask": "all"}, mine=OWN)
+    assert_identical(got, entry_by_entry(lambda b, t, i, j: t < 2))
+
+
+def test_auto_lets_a_step_narrow_its_pipelines_mask():
+    narrower = {"pair_mask": {"source": "and", "of": ["auto", NEAR]}}
+    step = {"op": "template_pair_attention", "mode": "mean", "template_channels": 3}
+    model = random_model({"steps": {"a": {**step, "masks": narrower}}}, masks={"pair_mask": OUTER})
+    got = model({"template": torch.ones(B, T, N, N, 3), "real": REAL})["weights"] > 0
+    rule = entry_by_entry(lambda b, t, i, j: REAL[b, i] and REAL[b, j] and abs(i - j) <= 1)
+    assert_identical(got, rule)
+
+
+def test_an_unread_mask_is_asked_about_before_a_window_stands_in():
+    model = random_model("atom_attention_layer", radius=2)
+    masks = {"valid": torch.ones(1, 48).bool(), "neighbours": torch.ones(1, 48, 5).bool()}
+    assert "masks.window_mask=neighbours" in refusal(model, model.load_inputs() | masks)

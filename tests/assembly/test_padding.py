@@ -18,6 +18,10 @@ KEEP = {
 }
 RESIDUAL = {"op": "transition", "add": {"update": "pair"}}
 GLUE = {"read": {"input": "pair"}, "write": {"output": "pair"}}
+FEWER_SEQUENCES = {
+    "pipeline": "msa_to_pair",
+    "steps": {"outer_product": {"masks": {"msa_mask": {"source": "first", "count": 2}}}},
+}
 GLUED = {
     "steps": {
         "embed": {"op": "linear", **GLUE},
@@ -33,6 +37,7 @@ GLUED = {
         ("pair_trunk", {"pair_mask": PAIR_MASK}),
         ("template_to_trunk", {"pair_mask": PAIR_MASK}),
         ("msa_to_pair", {"pair_mask": PAIR_MASK, "msa_mask": MSA_MASK}),
+        (FEWER_SEQUENCES, {"pair_mask": PAIR_MASK, "msa_mask": MSA_MASK}),
         ("atom_encoder_decoder", {"valid": VALID}),
         (GLUED, {"pair_mask": PAIR_MASK}),
         ({"steps": {"a": {**RESIDUAL, "masks": {"pair_mask": "mine"}}}}, {"mine": PAIR_MASK}),
@@ -76,3 +81,11 @@ def test_one_steps_narrower_mask_erases_nothing_that_another_reads():
     everywhere = {"pair_mask": torch.ones_like(PAIR_MASK)}
     expected = expected + transition({"pair": expected}, under("b.", parameters), everywhere)
     assert_identical(model({"pair": pair, "mine": PAIR_MASK})["pair"], expected)
+
+
+@pytest.mark.parametrize("same", ["msa_mask", {"source": "first", "count": 6}])
+def test_giving_a_step_the_mask_that_it_had_changes_nothing(same):
+    model = random_model("msa_to_pair")
+    tensors = model.load_inputs() | {"pair_mask": PAIR_MASK, "msa_mask": MSA_MASK}
+    other = random_model("msa_to_pair", steps={"outer_product": {"masks": {"msa_mask": same}}})
+    assert_identical(other(tensors), model(tensors))

@@ -34,7 +34,7 @@ def saved(model, file):
 def test_the_file_decides_the_depth_unless_the_config_takes_fewer(fields, sets, note):
     model = assemble({"pipeline": "pair_trunk", "weights": TRUNK, **fields})
     expected = {name: tensor for name, tensor in load_file(TRUNK).items() if int(name[0]) < sets}
-    assert_identical(dict(model.state_dict()), expected)
+    assert_identical(dict(model.state_dict()), under("0." * ("shared" in fields), expected))
     notes = [line for line in model.notes(model.load_inputs()) if TRUNK.name in line]
     assert [note in line for line in notes] == [True] * bool(note)
 
@@ -122,3 +122,23 @@ def test_a_step_may_be_named_like_a_method_of_the_module():
     model = random_model({"steps": {"train": RESIDUAL, "forward": RESIDUAL}})
     model.train()(model.load_inputs())["pair"].sum().backward()
     assert dict(model.named_parameters())["train.w_up"].grad.any()
+
+
+def test_a_shared_set_cannot_tell_its_depth(tmp_path):
+    model = assemble("pair_trunk", weights=TRUNK, shared=True)
+    file, tensors = saved(model, tmp_path / "w.safetensors"), model.load_inputs()
+    assert "shared needs repeat" in refusal(assemble, "pair_trunk", weights=file, shared=True)
+    loaded = assemble("pair_trunk", weights=file, shared=True, repeat=4)
+    assert_identical(loaded(tensors), model(tensors))
+
+
+def test_an_inner_file_serves_repeated_rounds_only_if_they_are_shared(tmp_path):
+    file = saved(random_model(RESIDUAL), tmp_path / "w.safetensors")
+    trunk = {"steps": {"transition": {"weights": file}}}
+    assert "steps.trunk.shared=true" in refusal(assemble, MODEL, steps={"trunk": trunk})
+    model = assemble(MODEL, steps={"trunk": {**trunk, "shared": True}})
+    assert_identical(under("trunk.transition.", model.state_dict()), load_file(file))
+
+
+def test_a_step_without_parameters_is_told_to_name_its_own():
+    assert "steps.new.weights=random" in refusal(assemble, MODEL, steps={"new": RESIDUAL})

@@ -151,6 +151,9 @@ def test_a_result_goes_by_its_own_name_until_a_step_renames_it():
     ("config", "words"),
     [
         ({"op": "transition", "repeat": 2}, ["no round reads", "add.update=pair"]),
+        ({"op": "template_pair_attention", "repeat": 2}, ["add.update=query"]),
+        ({"op": "atom_attention_layer", "repeat": 2}, ["write.hidden=atom"]),
+        ({"op": "atom_rotary", "head_dim": 16}, ["holds only 8 angles"]),
         ({"pipeline": "pair_trunk", "outputs": "0.transition.updat"}, ["0.transition.update?"]),
         ({"pipeline": "pair_trunk", "write": {"piar": "z"}}, ["No step in it makes piar"]),
         (

@@ -176,3 +176,30 @@ def test_saved_files_follow_the_umask(run):
     finally:
         os.umask(before)
     assert {file.stat().st_mode & 0o777 for file in Path("a").iterdir()} == {0o640}
+
+
+@pytest.mark.parametrize(
+    ("override", "note"),
+    [
+        ("steps.trunk.op=transition", "no output depends on them: trunk."),
+        ("masks.msa_mask=mine", "masks.msa_mask has no effect"),
+        ("steps.templates.read.query=piar", "Random inputs: template, piar, pair."),
+        ("seed=1", "steps.trunk.repeat is 2"),
+        ("~steps.templates", "No step makes templates.weights"),
+    ],
+)
+def test_what_could_pass_for_a_null_result_is_noted(run, override, note):
+    assert note in run("pipeline=template_to_trunk", override).printed
+
+
+def test_removing_a_step_removes_the_outputs_that_it_made(run):
+    assert run("pipeline=atom_encoder_decoder", "~steps.readout").outputs.keys() == {"token"}
+
+
+def test_a_glob_sweeps_over_ops(cli):
+    assert cli("-m", "op=glob(triangle_*)", "out=s").code == 0
+    manifests = [json.loads(file.read_text()) for file in sorted(Path("s").glob("*/manifest.json"))]
+    assert [m["config"]["op"] for m in manifests] == [
+        "triangle_attention",
+        "triangle_multiplication",
+    ]
