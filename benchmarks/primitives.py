@@ -18,7 +18,7 @@ from biotorch_assembly.compute.products import cpu_route
 
 FORWARD_TARGET = 2.0
 WARM_UP_SECONDS = 1
-ROUNDS = {False: 21, True: 3}
+ROUNDS = {False: 31, True: 3}
 
 TIMED = [
     *(template(mode, 256, count) for mode in ("attention", "mean") for count in (4, 16)),

@@ -61,13 +61,14 @@ def _refuse_unread_masks(absent: list[_Mask], suspects: list[Value]) -> None:
 def _refuse_sources_over_absent_masks(masks: list[_Mask], suspects: list[Value]) -> None:
     """A selection of templates must not switch on what a mask under another name excludes."""
     for mask in masks:
+        owner = mask.binding.key.rpartition("masks.")[0]
         if any(part.absent for part in mask.binding.parts()):
             for value in (value for value in suspects if _as_source(mask, value) == value.name):
                 raise AssemblyError(
                     f"The inputs have no {mask.name}, but they hold {value.name}, which no step "
                     f"reads. If {mask.binding.key} should stay within it, say "
-                    f"{mask.binding.key.rpartition('masks.')[0]}read.{mask.name}={value.name}. If not, combine that "
-                    "source with `all` by `and`."
+                    f"{owner}read.{mask.name}={value.name}. If not, combine that source with "
+                    "`all` by `and`."
                 )
 
 

@@ -61,7 +61,7 @@ class StepFields(Strict):
     add: dict[str, str] = Field({}, description="The tensor to which to add each result.")
     repeat: Repeat | None = Field(None, description="Rounds; by default, as many as the file has.")
     shared: bool = Field(False, description="Whether all rounds use one set of parameters.")
-    example: Example = Example()
+    example: Example = Field(default_factory=Example)
 
 
 class PipelineFields(StepFields):
@@ -82,7 +82,7 @@ def op_fields(op: Op) -> type[StepFields]:
     example = create_model(f"{op.name}_example", __base__=Example, **sizes)
     fields: dict[str, Any] = {
         "op": (Literal[op.name], ...),
-        "example": (example, example.model_construct()),
+        "example": (example, Field(default_factory=example)),
     }
     return create_model(
         op.name, __base__=StepFields, __doc__=op.summary, **(fields | sizes | op.option_fields)

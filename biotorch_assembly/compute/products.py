@@ -1,11 +1,14 @@
 """Matrix products, each sent down the fastest route for the hardware."""
 
+from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from biotorch_assembly.compute.masking import keeps_all, zero_excluded
 
 # Below this many multiply-adds, setting up a oneDNN primitive costs more than it saves.
 ONEDNN_MIN_WORK = 1 << 22
@@ -43,6 +46,44 @@ def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None)
         product = (weight.T.contiguous() if narrow else weight.T) @ rows.T
         product = product if bias is None else product.add_(bias[:, None])
     return product.unflatten(1, x.shape[:-1])
+
+
+@dataclass(frozen=True)
+class Projection:
+    """A `linear` that waits for its destination, so that a tile's result need not be copied."""
+
+    x: Tensor
+    weight: Tensor
+    bias: Tensor | None
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.x.shape[:-1] + self.weight.shape[1:]
+
+    def compute(self) -> Tensor:
+        return linear(self.x, self.weight, self.bias)
+
+    def write(self, destination: Tensor) -> None:
+        rows = self.x.flatten(0, -2)
+        if _takes_onednn(rows, self.weight) or not destination.is_contiguous():
+            destination.copy_(self.compute())
+        else:
+            destination.flatten(0, -2).addmm_(rows, self.weight, beta=0)
+            if self.bias is not None:
+                destination.add_(self.bias)
+
+
+def last_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, keep: Tensor | None = None
+) -> Tensor | Projection:
+    """`linear`, zero outside `keep`, for a tiled function to return as it is."""
+    projection = Projection(x, weight, bias)
+    if keep is not None and not keeps_all(keep):
+        return zero_excluded(projection.compute(), keep)
+    recorded = torch.is_grad_enabled() and any(
+        tensor is not None and tensor.requires_grad for tensor in (x, weight, bias)
+    )
+    return projection.compute() if recorded else projection
 
 
 def _takes_onednn(rows: Tensor, weight: Tensor) -> bool:

@@ -8,11 +8,14 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
+from biotorch_assembly.compute.products import Projection
+
 # The size of a tile's widest temporary. Fixed, so that results never depend on timing or load.
-CPU_TILE_BYTES = 4 << 20
+CPU_TILE_BYTES = 8 << 20
 GPU_TILE_BYTES = 256 << 20
 
 Offsets = tuple[int, ...]
+Piece = Tensor | Projection
 
 
 def positions_per_tile(position_bytes: int, at_least: int, device: torch.device) -> int:
@@ -22,7 +25,7 @@ def positions_per_tile(position_bytes: int, at_least: int, device: torch.device)
 
 def tiled(
     pattern: str,
-    function: Callable[..., Tensor | Sequence[Tensor]],
+    function: Callable[..., Piece | Sequence[Piece]],
     *tensors: Tensor,
     width: int,
     at_least: int = 1,
@@ -40,7 +43,7 @@ def tiled(
     positions = positions_per_tile(width * first.element_size(), at_least, first.device)
     steps = _steps(lengths, positions)
     if not steps:
-        return [result.contiguous() for result in _as_sequence(function(*tensors))]
+        return [_computed(piece).contiguous() for piece in _as_sequence(function(*tensors))]
 
     _keep_tiles_on_heap()
     results = [_Result(label, list(steps), lengths) for label in result_labels]
@@ -59,8 +62,12 @@ def _keep_tiles_on_heap() -> None:
     torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
-def _as_sequence(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
-    return [results] if isinstance(results, Tensor) else results
+def _as_sequence(results: Piece | Sequence[Piece]) -> Sequence[Piece]:
+    return [results] if isinstance(results, Piece) else results
+
+
+def _computed(piece: Piece) -> Tensor:
+    return piece if isinstance(piece, Tensor) else piece.compute()
 
 
 def _steps(lengths: dict[str, int], positions: int) -> dict[str, int]:
@@ -100,14 +107,14 @@ class _Result:
         self.pieces: list[tuple[Offsets, Tensor]] = []
         self.buffer: Tensor | None = None
 
-    def put(self, offsets: Offsets, piece: Tensor) -> None:
-        if piece.requires_grad:
+    def put(self, offsets: Offsets, piece: Piece) -> None:
+        if isinstance(piece, Tensor) and piece.requires_grad:
             self.pieces.append((offsets, piece))
             return
         if self.buffer is None:
             whole = dict(zip(self.dims, self.lengths, strict=True))
             shape = [whole.get(dim, length) for dim, length in enumerate(piece.shape)]
-            self.buffer = piece.new_empty(shape)
+            self.buffer = (piece if isinstance(piece, Tensor) else piece.x).new_empty(shape)
         place, adds = self.buffer, False
         for dim, offset in zip(self.dims, offsets, strict=True):
             if dim is None:
@@ -115,9 +122,11 @@ class _Result:
             else:
                 place = place.narrow(dim, offset, piece.shape[dim])
         if adds:
-            place.add_(piece)
-        else:
+            place.add_(_computed(piece))
+        elif isinstance(piece, Tensor):
             place.copy_(piece)
+        else:
+            piece.write(place)
 
     def whole(self) -> Tensor:
         return self._join(self.pieces, 0).contiguous() if self.buffer is None else self.buffer

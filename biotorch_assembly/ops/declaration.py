@@ -83,7 +83,7 @@ class Op:
             self.check_options(options)
             device = check_tensors(self.signature(options), self.even, tensors)
         function = self.with_extras if extras and self.with_extras else self.function
-        if not torch.is_autocast_enabled(device.type):
+        if device.type == "meta" or not torch.is_autocast_enabled(device.type):
             return function(**tensors, **options)
         # Results keep the dtype of the arguments, also inside a caller's mixed-precision region.
         with torch.autocast(device.type, enabled=False):

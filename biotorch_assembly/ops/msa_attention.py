@@ -9,8 +9,8 @@ from torch import Tensor
 
 from biotorch_assembly.compute.in_place import add_over, multiply_over
 from biotorch_assembly.compute.norms import layer_norm
-from biotorch_assembly.compute.products import linear, linear_channels_first
-from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.compute.products import last_linear, linear, linear_channels_first
+from biotorch_assembly.compute.tiling import Piece, tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.signature import Epsilon, Options, Spec, Tensors, signature
 
@@ -37,7 +37,7 @@ def _attend(
     scale = head_dim**-0.5
     w_qk = torch.cat([parameters["w_q"], parameters["w_k"]], 1).flatten(1)
     w_v_gate = torch.cat([parameters["w_v"], parameters["w_gate"]], 1).flatten(1)
-    width = length * max(channels, heads * head_dim)
+    width = length * max(channels, 2 * heads * head_dim)
 
     def normalise(features: Tensor) -> Tensor:
         return layer_norm(features, parameters["norm_scale"], parameters["norm_bias"], eps)
@@ -58,11 +58,12 @@ def _attend(
         q, k = project(features, w_qk)
         return multiply_over(q, r[:, :, None]).flatten(2, 3).mT @ k.flatten(2, 3)
 
-    def update_rows(features: Tensor, attention: Tensor) -> Tensor:
+    def update_rows(features: Tensor, attention: Tensor) -> Piece:
         v, gate = project(features, w_v_gate)
         gate = add_over(gate, parameters["b_gate"][..., None, None]).sigmoid_()
         gated = (v.flatten(2, 3) @ attention.mT).view(v.shape).mul_(gate)
-        return linear(gated.flatten(1, 2).movedim(1, 3), parameters["w_out"], parameters["b_out"])
+        gated = gated.flatten(1, 2).movedim(1, 3)
+        return last_linear(gated, parameters["w_out"], parameters["b_out"])
 
     # w_sequence_k moves to the target row's query, which saves projecting every sequence.
     target = linear(

@@ -6,9 +6,9 @@ from pydantic import Field
 from torch import Tensor
 
 from biotorch_assembly.compute.masking import any_kept, masked_softmax, zero_excluded
-from biotorch_assembly.compute.products import linear, linear_channels_first
+from biotorch_assembly.compute.products import last_linear, linear_channels_first
 from biotorch_assembly.compute.small_products import small_products
-from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.compute.tiling import Piece, tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_MASK, pair_spec
 from biotorch_assembly.ops.signature import Spec, Tensors, signature
@@ -98,7 +98,7 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
 
     def attend(
         query: Tensor, template: Tensor, template_mask: Tensor, pair_mask: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Piece, Tensor]:
         usable = template_mask & pair_mask[:, None]
         occupied = any_kept(usable, 1)
         template = zero_excluded(template, usable).movedim(1, 3).flatten(0, 2)  # [P,T,Ct]
@@ -108,9 +108,8 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
         weights = masked_softmax(logits, keep, dim=0).movedim(0, 2).contiguous()  # [P,H,T]
         mixed = small_products(weights, template)  # [P,H,Ct]
         values = (w_v @ mixed.movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
-        update = linear(values, parameters["w_out"], parameters["b_out"])
-        update, weights = (x.unflatten(0, occupied.shape) for x in (update, weights))
-        return zero_excluded(update, occupied), weights
+        values, weights = (x.unflatten(0, occupied.shape) for x in (values, weights))
+        return last_linear(values, parameters["w_out"], parameters["b_out"], occupied), weights
 
     update, weights = tiled(
         "bij, b.ij, b.ij, bij -> bij, bij",
@@ -127,16 +126,14 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
 def _average(
     activations: Tensors, parameters: Tensors, masks: Tensors, mean_eps: float
 ) -> tuple[Tensor, Tensor]:
-    def average(
-        template: Tensor, template_mask: Tensor, pair_mask: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def average(template: Tensor, template_mask: Tensor, pair_mask: Tensor) -> tuple[Piece, Tensor]:
         usable = template_mask & pair_mask[:, None]
         indicator = usable.to(template.dtype)
         count = indicator.sum(1)
         share = 1 / (count.clamp(min=1) + mean_eps)
         mean = zero_excluded(template, usable).sum(1).mul_(share[..., None])
-        update = linear(mean.relu_(), parameters["w_mean"], parameters["b_mean"])
-        return zero_excluded(update, count > 0), indicator * share[:, None]
+        update = last_linear(mean.relu_(), parameters["w_mean"], parameters["b_mean"], count > 0)
+        return update, indicator * share[:, None]
 
     _, templates, _, _, channels = activations["template"].shape
     update, weights = tiled(

@@ -6,9 +6,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import silu
 
-from biotorch_assembly.compute.masking import zero_excluded
-from biotorch_assembly.compute.products import linear
-from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.compute.products import last_linear, linear
+from biotorch_assembly.compute.tiling import Piece, tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
 from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, biases, signature
@@ -43,14 +42,14 @@ def transition(
     """
     b = biases(parameters, bias)
 
-    def feed_forward(pair: Tensor, real: Tensor) -> Tensor:
+    def feed_forward(pair: Tensor, real: Tensor) -> Piece:
         x = normalise(pair, real, parameters, eps)
         up = linear(x, parameters["w_up"], b("b_up"))
         if activation == "relu":
             hidden = up.relu_()
         else:
             hidden = up.mul_(silu(linear(x, parameters["w_gate"]), inplace=True))
-        return zero_excluded(linear(hidden, parameters["w_out"], b("b_out")), real)
+        return last_linear(hidden, parameters["w_out"], b("b_out"), real)
 
     real, width = real_pairs(masks["pair_mask"]), max(parameters["w_up"].shape)
     return tiled("bij, bij -> bij", feed_forward, activations["pair"], real, width=width)[0]

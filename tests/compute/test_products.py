@@ -64,3 +64,12 @@ def test_the_route_follows_the_cpu(cpu, vectors, libraries, expected, monkeypatc
     for library in (torch.backends.mkl, torch.backends.mkldnn):
         monkeypatch.setattr(library, "is_available", lambda: libraries)
     assert products.cpu_route.__wrapped__() == expected
+
+
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("columns", [slice(None), slice(2)], ids=["whole rows", "part of each row"])
+def test_a_projection_overwrites_whatever_its_destination_held(columns):
+    x, weight, bias = normal((3, 4, 5), (5, 2), (2,), dtype=torch.float32)
+    destination = torch.full((3, 4, 2), torch.nan)[:, columns]
+    products.Projection(x[:, columns], weight, bias).write(destination)
+    torch.testing.assert_close(destination, x[:, columns] @ weight + bias)
