@@ -11,6 +11,7 @@ from torch import Tensor
 from biotorch_assembly.compute.products import Projection
 
 # The size of a tile's widest temporary. Fixed, so that results never depend on timing or load.
+# From 32 MiB, glibc would map and fault in each temporary anew.
 CPU_TILE_BYTES = 8 << 20
 GPU_TILE_BYTES = 256 << 20
 
@@ -35,7 +36,8 @@ def tiled(
     `pattern` labels leading axes as einsum does, as in `"bi, b.i -> bi, b"`. The letters of the
     first tensor are the axes to cut, and `.` is an axis left whole. A tensor without a letter
     serves every tile along it; a result without one is summed over it. `width` counts the elements
-    per position of the widest temporary, and `at_least` the positions a tile must hold.
+    per position of the widest temporary, or half as many for one that few calls need. `at_least`
+    is the number of positions that a tile must hold.
     """
     labels, result_labels = (side.split(",") for side in pattern.replace(" ", "").split("->"))
     first = tensors[0]

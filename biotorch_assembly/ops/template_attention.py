@@ -118,7 +118,7 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
         activations["template"],
         masks["template_mask"],
         masks["pair_mask"],
-        width=max(channels * max(heads, templates // 4), *w_q.shape),
+        width=max(channels * max(heads, templates // 2), *w_q.shape),
     )
     return update, weights
 
@@ -142,6 +142,6 @@ def _average(
         activations["template"],
         masks["template_mask"],
         masks["pair_mask"],
-        width=max(templates * channels // 4, channels, len(parameters["b_mean"])),
+        width=max(templates * channels // 2, channels, len(parameters["b_mean"])),
     )
     return update, weights

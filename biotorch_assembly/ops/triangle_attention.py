@@ -72,7 +72,7 @@ def _attend(
         real,
         pair_mask,
         beta if node == "starting" else beta.mT.contiguous(),
-        width=length * max(channels, heads * head_dim, heads * length // 4),
+        width=length * max(channels, heads * head_dim, heads * length // 2),
     )
     return dict(zip(("update", "attention"), results, strict=False))
 
