@@ -40,11 +40,12 @@ def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None)
     """`linear` with the result as [out, ...], which saves a transpose before a batched product."""
     rows = x.reshape(-1, x.shape[-1])
     if _takes_onednn(rows, weight):
-        product = _as_convolution(rows, weight, bias).T.contiguous()
+        # With the roles swapped, oneDNN does the transposing itself.
+        product = _as_convolution(weight.T, rows.T, None)
     else:
         narrow = weight.shape[1] <= NARROW_COLUMNS
         product = (weight.T.contiguous() if narrow else weight.T) @ rows.T
-        product = product if bias is None else product.add_(bias[:, None])
+    product = product if bias is None else product.add_(bias[:, None])
     return product.unflatten(1, x.shape[:-1])
 
 
@@ -90,6 +91,7 @@ def _takes_onednn(rows: Tensor, weight: Tensor) -> bool:
     return (
         rows.is_cpu
         and rows.dtype == torch.float32
+        and rows.stride(1) == 1  # Transposing them first would cost all that oneDNN gains.
         and rows.numel() * weight.shape[1] >= ONEDNN_MIN_WORK
         and cpu_route() == "onednn"
     )
