@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
-from biotorch_assembly.assembly.program import Binding
+from biotorch_assembly.assembly.program import Binding, Value
 from biotorch_assembly.assembly.scopes import Scope, ScopedSource
 from biotorch_assembly.assembly.sources import All, AnySource, Auto, Named, Source, Window
 from biotorch_assembly.ops.signature import Options, Signature, Spec
@@ -71,6 +71,9 @@ class _Mask:
         return None if settled and not self.is_supplied else self.bind([])
 
     def _default(self) -> Binding:
+        if self.scope.inputs.unknown:
+            # It may yet be supplied. A tensor of its own ties this step's sizes to no other's.
+            return self._from(Value(self.name, self.spec.kind))
         if default := self.spec.default and self.spec.default(self.options):
             source = _SOURCE.validate_python(default)
             drawn_here = ScopedSource(source, self.scope, f"{self.path}.{self.name}")
@@ -82,8 +85,11 @@ class _Mask:
         value = self.scope.require(
             self.name, spec.kind, f"{self.name} [{spec.axes}]", spec.if_absent
         )
+        return self._from(value)
+
+    def _from(self, value: Value) -> Binding:
         source = Named.model_construct(source="tensor", of=value.name)
-        return Binding(source, spec, {value.name: value})
+        return Binding(source, self.spec, {value.name: value})
 
     def _bound(self, scoped: ScopedSource) -> Binding:
         source, scope, key = scoped

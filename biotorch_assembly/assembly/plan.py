@@ -68,7 +68,7 @@ def make_plan(
 ) -> Plan:
     """Check a layout against `inputs` (None if not known) and its own or other `parameters`."""
     config = layout.config
-    table = Inputs(inputs)
+    table = Inputs(inputs, random_inputs)
     parameter_values = {
         name: given_value(header) if header else Value(name, "float")
         for name, header in (parameters or layout.parameters).items()

@@ -23,10 +23,14 @@ def given_value(header: Header) -> Value:
 
 
 class Inputs:
-    """The run's input tensors. Without headers they are open: one appears when a step reads it."""
+    """The run's input tensors. Without headers they are open: one appears when a step reads it.
 
-    def __init__(self, headers: Mapping[str, Header] | None) -> None:
+    Open inputs are random, and then hold no optional tensor, or else unknown, and may hold any.
+    """
+
+    def __init__(self, headers: Mapping[str, Header] | None, random: bool) -> None:
         self.open = headers is None
+        self.unknown = self.open and not random
         self.values = {name: given_value(header) for name, header in (headers or {}).items()}
 
 

@@ -226,3 +226,25 @@ def test_an_unread_mask_is_asked_about_before_a_window_stands_in():
     model = random_model("atom_attention_layer", radius=2)
     masks = {"valid": torch.ones(1, 48).bool(), "neighbours": torch.ones(1, 48, 5).bool()}
     assert "masks.window_mask=neighbours" in refusal(model, model.load_inputs() | masks)
+
+
+def test_a_mask_is_not_taken_for_absent_before_the_inputs_are_known():
+    steps = {"a": {"op": "transition", "masks": {"pair_mask": NEAR}}, "b": {"op": "transition"}}
+    model = random_model({"steps": steps})
+    pair_mask = REAL[:, :, None] & REAL[:, None]
+    update = model({"pair": torch.ones(B, N, N, 32), "pair_mask": pair_mask})["update"]
+    assert_identical(update.any(-1), pair_mask)
+
+
+def test_a_window_does_not_bind_the_slots_of_a_key_index_that_comes_later():
+    model = random_model("atom_attention_layer", slots=3, radius=2)
+    unlimited = random_model("atom_attention_layer", slots=3)
+    near = (torch.arange(48)[:, None] + torch.tensor([-2, 0, 1]))[None]
+    tensors = unlimited.load_inputs() | {"key_index": near}
+    assert_identical(model(tensors), unlimited(tensors))
+
+
+def test_masks_that_may_come_later_tie_no_sizes_together():
+    op = {"op": "sequence_weighted_msa_attention", "add": {"update": "features"}}
+    parameters = random_model({"steps": {"a": {**op, "heads": 2}, "b": op}}).state_dict()
+    assert [parameters[f"{step}.w_q"].shape[1] for step in "ab"] == [2, 4]
