@@ -77,9 +77,7 @@ def _as_source(mask: _Mask, value: Value) -> str | None:
     spec, axes = mask.binding.spec, mask.call.axes
 
     def fits(pattern: str) -> bool:
-        return value.shape == tuple(
-            (s := axes.size(t)) and s.value for t in axes.terms(pattern) or ()
-        )
+        return value.shape == tuple(axes.lengths(pattern))
 
     if fits(spec.axes) or (spec.short_axes and fits(spec.short_axes)):
         return value.name

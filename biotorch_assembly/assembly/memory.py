@@ -20,7 +20,7 @@ def peak_bytes(plan: Plan) -> dict[Instruction, int]:
     item_bytes = {"float": plan.dtype.itemsize, "index": 8, "mask": 1}
 
     def size(value: Value) -> int:
-        return item_bytes[value.kind] * math.prod(s.value for s in value.sizes or () if s)
+        return item_bytes[value.kind] * value.elements
 
     alive = sum(map(size, [*plan.inputs.values(), *plan.parameters.values()]))
     peaks = {}
@@ -50,9 +50,7 @@ def require_room(needed: int, device: torch.device) -> None:
 
 def _temporary_bytes(call: Call, float_bytes: int) -> int:
     def elements(pattern: str) -> int:
-        return math.prod(
-            s.value for t in call.axes.terms(pattern) or () if (s := call.axes.size(t))
-        )
+        return math.prod(filter(None, call.axes.lengths(pattern)))
 
     built = [
         binding.spec.axes

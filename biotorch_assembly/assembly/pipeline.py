@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from biotorch_assembly.assembly.layout import Layout, lay_out
 from biotorch_assembly.assembly.memory import require_room
 from biotorch_assembly.assembly.plan import Headers, Plan, input_headers, make_plan
-from biotorch_assembly.assembly.program import State
 from biotorch_assembly.assembly.reader import ConfigSource, load_config
 from biotorch_assembly.assembly.tensors import load_inputs, load_parameters, usable_device
 from biotorch_assembly.errors import AssemblyError
@@ -49,8 +48,7 @@ class Pipeline(nn.Module):
         sized_by_inputs = config.has_own_inputs and not all(layout.parameters.values())
         plan = make_plan(layout, input_headers(config) if sized_by_inputs else None)
         device = usable_device(config.settings.device)
-        elements = sum(torch.Size(value.shape or ()).numel() for value in plan.parameters.values())
-        require_room(elements * plan.dtype.itemsize, device)
+        require_room(plan.parameter_count * plan.dtype.itemsize, device)
         self.seed = config.settings.seed
         self._layout = layout
         self._plans: dict[tuple[Header, ...], Plan] = {}
@@ -61,24 +59,22 @@ class Pipeline(nn.Module):
             self._add_parameter(name, tensor)
 
     def forward(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        parameters = dict(self.named_parameters(remove_duplicate=False))
-        plan = self._plan_for(_headers(tensors), parameters)
-        given = {value: tensors[name] for name, value in plan.inputs.items()}
-        given |= {value: parameters[name] for name, value in plan.parameters.items()}
-        device = next((tensor.device for tensor in given.values()), self._like.device)
-        return plan.program.execute(State(given, self.seed, device))
+        parameters = self._parameters_by_name()
+        return self._plan_for(_headers(tensors), parameters).execute(tensors, parameters, self.seed)
 
     def notes(self, tensors: Mapping[str, Tensor]) -> list[str]:
         """What a run on these tensors would say: absent masks, unread tensors, unused rounds."""
-        parameters = dict(self.named_parameters(remove_duplicate=False))
-        return self._plan_for(_headers(tensors), parameters).notes
+        return self._plan_for(_headers(tensors), self._parameters_by_name()).notes
 
     def load_inputs(self) -> dict[str, Tensor]:
         """The inputs that the config names, or its example, in this model's dtype and device."""
         inputs = input_headers(self._layout.config)
-        parameters = _headers(dict(self.named_parameters(remove_duplicate=False)))
+        parameters = _headers(self._parameters_by_name())
         plan = make_plan(self._layout, inputs, parameters, random_inputs=inputs is None)
         return load_inputs(plan, self._like.dtype, self._like.device)
+
+    def _parameters_by_name(self) -> dict[str, Tensor]:
+        return dict(self.named_parameters(remove_duplicate=False))
 
     def _plan_for(self, inputs: Headers, parameters: Mapping[str, Tensor]) -> Plan:
         key = tuple(inputs.values())

@@ -1,6 +1,6 @@
 """A pipeline checked against the headers of its tensors, before any of them is read."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +11,13 @@ from biotorch_assembly.assembly.config import Config
 from biotorch_assembly.assembly.layout import Layout, file_paths, lay_out
 from biotorch_assembly.assembly.notes import without_effect
 from biotorch_assembly.assembly.padding import carry_padding
-from biotorch_assembly.assembly.program import Call, Program, Value
+from biotorch_assembly.assembly.program import Call, Program, State, Value
 from biotorch_assembly.assembly.scopes import Inputs, given_value
 from biotorch_assembly.assembly.shapes import solve_shapes
 from biotorch_assembly.assembly.wiring import wire
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.files.tensors import Header, read_headers
+from biotorch_assembly.ops.signature import Tensors
 
 Headers = Mapping[str, Header]
 
@@ -43,6 +44,22 @@ class Plan:
     def files(self) -> list[Path]:
         headers = (value.header for value in (*self.inputs.values(), *self.parameters.values()))
         return list(dict.fromkeys(header.file for header in headers if header and header.file))
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(value.elements for value in self.parameters.values())
+
+    def execute(
+        self,
+        inputs: Tensors,
+        parameters: Tensors,
+        seed: int,
+        after_call: Callable[[Call], None] | None = None,
+    ) -> dict[str, torch.Tensor]:
+        given = {value: inputs[name] for name, value in self.inputs.items()}
+        given |= {value: parameters[name] for name, value in self.parameters.items()}
+        device = next((tensor.device for tensor in given.values()), torch.device("cpu"))
+        return self.program.execute(State(given, seed, device), after_call)
 
 
 def plan_run(config: Config) -> Plan:

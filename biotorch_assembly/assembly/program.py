@@ -1,5 +1,6 @@
 """A pipeline as a flat list of instructions over tensors, and how to execute it."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -32,6 +33,11 @@ class Value:
         if self.sizes is None or not all(self.sizes):
             return None
         return tuple(size.value for size in self.sizes if size)
+
+    @property
+    def elements(self) -> int:
+        """An unknown size counts as 1."""
+        return math.prod(size.value for size in self.sizes or () if size)
 
 
 @dataclass

@@ -204,8 +204,7 @@ def _finish(call: Call) -> None:
         call.op.check_options(call.options)
     for name, binding in call.masks.items():
         if isinstance(binding, Binding):
-            terms = call.axes.terms(binding.spec.axes) or []
-            shape = [size.value if (size := call.axes.size(term)) else None for term in terms]
+            shape = call.axes.lengths(binding.spec.axes)
             with prefixed(f"{call.label}, {name}"):
                 for source in (s for part in binding.parts() for s in part.source.parts()):
                     source.check(binding.spec, shape)

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -52,11 +51,12 @@ def show_plan(config: Config, _out: Path) -> None:
         say(f"{call.label}{options}", style="bold")
         print_table(["", "tensor", "shape", "from or to"], _tensor_rows(call))
         source = f" from {', '.join(sorted(origins))}" if origins else ""
-        say(f"{_count(parameters):,} parameters{source}; {decimal(peaks[call])} in use\n")
+        count = sum(value.elements for value in parameters)
+        say(f"{count:,} parameters{source}; {decimal(peaks[call])} in use\n")
     _say_notes(plan.synthetic_inputs, plan.untrained, plan.notes)
     peak = max(peaks.values(), default=0)
     say(f"Outputs: {', '.join(plan.program.outputs)}")
-    say(f"{_count(list(plan.parameters.values())):,} parameters in all")
+    say(f"{plan.parameter_count:,} parameters in all")
     say(f"Estimated peak memory: {decimal(peak)} of tensors, in {plan.dtype}")
     require_room(peak, usable_device(config.settings.device))
 
@@ -84,10 +84,6 @@ def _say_notes(synthetic_inputs: bool, untrained: bool, notes: Sequence[str]) ->
         say(f"Note: {note}", "yellow")
 
 
-def _count(parameters: Sequence[Value]) -> int:
-    return sum(math.prod(value.shape or ()) for value in parameters)
-
-
 def _origin(value: Value) -> str:
     if value.made_at >= 0:
         return value.name
@@ -96,8 +92,8 @@ def _origin(value: Value) -> str:
 
 def _tensor_rows(call: Call) -> Iterator[list[str]]:
     def shape(pattern: str) -> str:
-        terms = call.axes.terms(pattern) or []
-        return f"[{', '.join(str(s.value) if (s := call.axes.size(t)) else t for t in terms)}]"
+        axes = zip(call.axes.lengths(pattern), call.axes.terms(pattern) or (), strict=True)
+        return f"[{', '.join(str(length or name) for length, name in axes)}]"
 
     for name, spec in call.signature.held_by("activations").items():
         value = call.floats[name]

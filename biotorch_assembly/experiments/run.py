@@ -13,7 +13,7 @@ from torch import Tensor
 from biotorch_assembly.assembly.config import Config
 from biotorch_assembly.assembly.memory import peak_bytes, require_room
 from biotorch_assembly.assembly.plan import Plan, plan_run
-from biotorch_assembly.assembly.program import Call, State
+from biotorch_assembly.assembly.program import Call
 from biotorch_assembly.assembly.tensors import load_inputs, load_parameters, usable_device
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.folder import MANIFEST, OUTPUTS, claimed
@@ -39,8 +39,6 @@ def run(config: Config, out: Path, command: Sequence[str] = ()) -> dict[str, Any
 
 def _compute(plan: Plan, device: torch.device) -> tuple[dict[str, Tensor], dict[str, float]]:
     inputs, parameters = load_inputs(plan, plan.dtype, device), load_parameters(plan, device)
-    given = {value: inputs[name] for name, value in plan.inputs.items()}
-    given |= {value: parameters[name] for name, value in plan.parameters.items()}
     seconds, started = {}, time.perf_counter()
 
     def clock(call: Call) -> None:
@@ -50,8 +48,7 @@ def _compute(plan: Plan, device: torch.device) -> tuple[dict[str, Tensor], dict[
         now = time.perf_counter()
         seconds[call.path], started = now - started, now
 
-    state = State(given, plan.config.settings.seed, device)
-    return plan.program.execute(state, after_call=clock), seconds
+    return plan.execute(inputs, parameters, plan.config.settings.seed, after_call=clock), seconds
 
 
 def _require_finite(name: str, tensor: Tensor) -> None:

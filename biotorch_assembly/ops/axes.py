@@ -52,6 +52,10 @@ class Axes:
         origin = " and ".join(factor.origin for factor in known if factor.origin)
         return Size(math.prod(factor.value for factor in known), origin)
 
+    def lengths(self, pattern: str) -> list[int | None]:
+        """The length of each of the pattern's axes, where it is known."""
+        return [size.value if (size := self.size(t)) else None for t in self.terms(pattern) or ()]
+
     def shape(self, pattern: str) -> tuple[int, ...]:
         """The shape that a pattern stands for, once all its axes are known."""
         terms = self.terms(pattern)
