@@ -4,12 +4,15 @@ import argparse
 import sys
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 
 from biotorch_assembly import __version__
 from biotorch_assembly.cli.terminal import print_error
 from biotorch_assembly.errors import AssemblyError, suggest
 
 VERBS = ("plan", "list", "schema")
+# These have arguments of their own: `main(arguments)` in cli/commands/NAME.py gives the exit code.
+COMMANDS = ("inspect", "convert", "featurize", "replay", "diff", "report", "check")
 HELP = """\
 examples:
   %(prog)s op=template_pair_attention mode=mean
@@ -33,12 +36,14 @@ keys of every run, beside an op's own sizes and options:
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = list(sys.argv[1:] if argv is None else argv)
-    parser = _parser()
-    options = parser.parse_intermixed_args(command)
-    if not options.words:
-        parser.print_help()
-        return 2
     try:
+        if command and command[0] in COMMANDS:
+            return import_module(f"{__package__}.commands.{command[0]}").main(command[1:])
+        parser = _parser()
+        options = parser.parse_intermixed_args(command)
+        if not options.words:
+            parser.print_help()
+            return 2
         _dispatch(options, command)
     except AssemblyError as error:
         print_error(error)
@@ -74,8 +79,8 @@ def _dispatch(options: argparse.Namespace, command: list[str]) -> None:
     verb = first if "=" not in first and not first.startswith("~") else None
     if verb and verb not in VERBS:
         raise AssemblyError(
-            f"{verb} is no command. {suggest(verb, VERBS)} To run, write op=NAME, pipeline=NAME "
-            "or config=FILE."
+            f"{verb} is no command. {suggest(verb, VERBS + COMMANDS)} To run, write op=NAME, "
+            "pipeline=NAME or config=FILE."
         )
     if verb in ("list", "schema"):
         if rest:

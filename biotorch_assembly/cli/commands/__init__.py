@@ -1,0 +1,1 @@
+"""A module per command that has arguments of its own."""
