@@ -1,31 +1,28 @@
-"""safetensors files: their headers, their tensors, and writing them."""
+"""Tensor files of any format: their headers, their tensors, and writing safetensors."""
 
+import os
 import stat
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import Any, NamedTuple
+from zipfile import ZipFile
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files import formats
 from biotorch_assembly.files.existing import require_file
 
-# The only metadata key: several are written in random order, which would change the file's hash.
 SYNTHETIC_KEY = "biotorch_assembly.synthetic"
-
-DTYPES = {
-    "BOOL": torch.bool,
-    "F16": torch.float16,
-    "BF16": torch.bfloat16,
-    "F32": torch.float32,
-    "F64": torch.float64,
-    **{f"I{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
-}
+DTYPES = formats.DTYPES
 
 
 class Header(NamedTuple):
@@ -36,49 +33,68 @@ class Header(NamedTuple):
     dtype: torch.dtype | None
     file: Path | None = None
     synthetic: bool = False
+    transforms: tuple[tuple[Any, ...], ...] = ()
+    """The tensor methods, each with its arguments, that lead from what is stored to `shape`."""
 
     @property
     def label(self) -> str:
         return f"{self.name} in {self.file.name}" if self.file else self.name
+
+    def transformed(self, method: str, *arguments: Any) -> "Header":
+        stand_in = torch.empty((), dtype=torch.uint8, device="cpu").expand(self.shape)
+        shape = tuple(getattr(stand_in, method)(*arguments).shape)
+        return self._replace(shape=shape, transforms=(*self.transforms, (method, *arguments)))
 
 
 def read_headers(files: Sequence[Path]) -> dict[str, Header]:
     """The tensors of several files as one table. A name found in two is an error."""
     headers: dict[str, Header] = {}
     for file in files:
-        with _open(file) as opened:
-            synthetic = SYNTHETIC_KEY in (opened.metadata() or {})
-            for name in opened.keys():  # noqa: SIM118 (not a dict)
-                if name in headers:
-                    raise AssemblyError(
-                        f"{name} is in both {headers[name].file} and {file}. "
-                        "Remove it from one, or leave one file out."
-                    )
-                entry = opened.get_slice(name)
-                dtype = DTYPES.get(entry.get_dtype())
-                headers[name] = Header(name, tuple(entry.get_shape()), dtype, file, synthetic)
+        with _format_of(file) as reader:
+            contents = reader.contents(file)
+        synthetic = SYNTHETIC_KEY in contents.metadata
+        for name, (shape, dtype) in contents.tensors.items():
+            if name in headers:
+                raise AssemblyError(
+                    f"{name} is in both {headers[name].file} and {file}. "
+                    "Remove it from one, or leave one file out."
+                )
+            headers[name] = Header(name, shape, dtype, file, synthetic)
     return headers
+
+
+def read_metadata(file: Path) -> Mapping[str, Any]:
+    """A safetensors file's metadata, or the numbers that a pickle holds beside its tensors."""
+    with _format_of(file) as reader:
+        return reader.contents(file).metadata
 
 
 def read_tensors(
     wanted: Iterable[tuple[Header, torch.dtype | None]], device: torch.device
 ) -> list[Tensor]:
-    """Each header's tensor, as the dtype beside it if there is one."""
-    tensors = []
-    for file, group in groupby(wanted, key=lambda pair: pair[0].file):
-        assert file is not None
-        with _open(file) as opened:
-            # A mapped tensor's alignment follows the header's length and changes the last bits of
-            # matrix products. A copy is always aligned.
-            tensors += [
-                opened.get_tensor(header.name).to(device, dtype, copy=True)
-                for header, dtype in group
-            ]
-    return tensors
+    """Each header's tensor, as the dtype beside it if there is one. No other tensor is read."""
+    wanted = list(wanted)
+    positions: dict[Any, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for position, (header, _) in enumerate(wanted):
+        positions[header.file][header.name].append(position)
+    tensors: dict[int, Tensor] = {}
+    for file, by_name in positions.items():
+        for name, stored in _stored_tensors(file, list(by_name)):
+            tensors |= {n: _prepared(stored, *wanted[n], device) for n in by_name[name]}
+    return [tensors[position] for position in range(len(wanted))]
 
 
-def write_tensors(tensors: Mapping[str, Tensor], file: Path, *, synthetic: bool = False) -> None:
-    """Save tensors of any strides, marked as made from random numbers if `synthetic`."""
+def write_tensors(
+    tensors: Mapping[str, Tensor],
+    file: Path,
+    *,
+    synthetic: bool = False,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Save tensors of any strides, marked as made from random numbers if `synthetic`.
+
+    Several metadata keys are written in random order, so the file's hash is stable only with one.
+    """
     separate, storages = {}, set()
     for name, tensor in tensors.items():
         tensor = tensor.detach().cpu().contiguous()
@@ -86,22 +102,97 @@ def write_tensors(tensors: Mapping[str, Tensor], file: Path, *, synthetic: bool 
         storage = tensor.untyped_storage().data_ptr()
         separate[name] = tensor.clone() if storage in storages else tensor
         storages.add(storage)
+    metadata = {**(metadata or {}), **({SYNTHETIC_KEY: "true"} if synthetic else {})}
     # safetensors writes with mode 0600; an empty file shows what the umask allows.
     file.touch()
     mode = stat.S_IMODE(file.stat().st_mode)
     try:
-        save_file(separate, file, metadata={SYNTHETIC_KEY: "true"} if synthetic else None)
+        save_file(separate, file, metadata=metadata or None)
     except SafetensorError as error:
         raise AssemblyError(f"Could not write {file}: {error}") from None
     file.chmod(mode)
 
 
-def _open(file: Path) -> Any:
-    require_file(file)
+@contextmanager
+def new_file(file: Path) -> Iterator[Path]:
+    """A place to write `file`. It appears whole if the block succeeds, and replaces nothing."""
+
+    def require_absent() -> None:
+        if os.path.lexists(file):
+            raise AssemblyError(f"{file} exists already. Choose another name, or delete it.")
+
+    require_absent()
     try:
-        return safe_open(file, framework="pt")
-    except (SafetensorError, OSError) as error:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".incomplete-", dir=file.parent) as folder:
+            staged = Path(folder, file.name)
+            yield staged
+            with staged.open("rb+") as written:
+                os.fsync(written.fileno())
+            try:
+                # Unlike a rename, a link cannot replace what another process wrote meanwhile.
+                file.hardlink_to(staged)
+            except OSError:  # That, or a file system without links.
+                require_absent()
+                staged.rename(file)
+    except OSError as error:
+        raise AssemblyError(f"Cannot write {file}: {error.strerror or error}.") from None
+
+
+def _stored_tensors(file: Path, names: list[str]) -> Iterator[tuple[str, Tensor]]:
+    with _format_of(file) as reader:
+        yield from reader.read(file, names)
+
+
+def _prepared(
+    tensor: Tensor, header: Header, dtype: torch.dtype | None, device: torch.device
+) -> Tensor:
+    for method, *arguments in header.transforms:
+        tensor = getattr(tensor, method)(*arguments)
+    # A mapped tensor's alignment follows the header's length and changes the last bits of matrix
+    # products. A copy is always aligned.
+    return tensor.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+@contextmanager
+def _format_of(file: Path) -> Iterator[ModuleType]:
+    """The file's reader. Whatever a damaged file makes it raise becomes a message."""
+    require_file(file)
+    reader = None
+    try:
+        reader = import_module(f"{formats.__name__}.{_format_name(file)}")
+        yield reader
+    except (AssemblyError, MemoryError):
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or _cause(error)
+        if reader is None or isinstance(error, PermissionError):
+            raise AssemblyError(f"{file} cannot be read ({cause}). Is it whole?") from None
         raise AssemblyError(
-            f"{file} is not a whole safetensors file ({error}). "
-            "Save tensors with safetensors.torch.save_file."
+            f"{file} is not a whole {reader.NAME} ({cause}). {reader.ADVICE}"
         ) from None
+
+
+def _cause(error: Exception) -> str:
+    # torch wraps the unpickler's one line in a page that advises running the file's code.
+    return str(error.__context__ or error).partition("\n")[0].partition(". ")[0][:200]
+
+
+def _format_name(file: Path) -> str:
+    """By the first bytes, since .bin and .pt each stand for several formats."""
+    with file.open("rb") as opened:
+        start = opened.read(32)
+    if not start:
+        raise AssemblyError(f"{file} is empty. Save or download it again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise AssemblyError(f"{file} is a Git LFS pointer. Fetch its tensors with `git lfs pull`.")
+    if start.startswith(b"\x93NUMPY"):
+        raise AssemblyError(f"{file} holds one unnamed array. Use numpy.savez(FILE, NAME=array).")
+    if start[8:9] == b"{" and start[4:8] == bytes(4):
+        return "safetensors"
+    if start.startswith(b"PK"):
+        with ZipFile(file) as archive:
+            return "npz" if all(n.endswith(".npy") for n in archive.namelist()) else "pickles"
+    if b"\x80\x02" <= start[:2] <= b"\x80\x05":
+        return "pickles"
+    return "records" if {".bin", ".zst"} & set(file.suffixes) else "safetensors"

@@ -1,0 +1,91 @@
+"""What `torch.save` writes, opened without running or importing anything that it names."""
+
+import warnings
+from collections import OrderedDict, deque
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from zipfile import is_zipfile
+
+import torch
+from torch import Tensor
+from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
+
+from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.formats import DTYPES, Contents
+
+NAME = "torch.save file that can be opened without running code"
+ADVICE = (
+    "If you trust it, load it where it was made, with torch.load(FILE, weights_only=False), and "
+    "save its dictionary of tensors with safetensors.torch.save_file."
+)
+MAX_ENTRIES = 500_000
+MAX_NAME_LENGTH = 1000
+
+
+def contents(file: Path) -> Contents:
+    entries = _entries(file)
+    tensors = {
+        name: (tuple(value.shape), value.dtype if _is_plain(value) else None)
+        for name, value in entries.items()
+        if isinstance(value, Tensor)
+    }
+    if not tensors:
+        raise AssemblyError(
+            f"{file} holds no dictionary of tensors. Save one, as in "
+            "torch.save(model.state_dict(), FILE) or torch.save({'pair': pair}, FILE)."
+        )
+    return Contents(tensors, {k: v for k, v in entries.items() if isinstance(v, int | float)})
+
+
+def read(file: Path, names: Collection[str]) -> Iterator[tuple[str, Tensor]]:
+    entries = _entries(file)
+    return ((name, entries[name].detach()) for name in names)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.dtype in DTYPES.values() and tensor.layout == torch.strided and tensor.is_cpu
+
+
+class _Inert:
+    """Stands in for each class and function that torch does not vouch for, such as a config's."""
+
+    def __new__(cls, *arguments: Any) -> Any:
+        # The one type that torch's unpickler lets a file give both items and attributes.
+        return OrderedDict()
+
+
+def _entries(file: Path) -> dict[str, Any]:
+    status = file.stat()
+    return _load(file, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=2)
+def _load(file: Path, _version: tuple[int, ...]) -> dict[str, Any]:
+    """Tensors are mapped, not read, except in the format from before torch 1.6."""
+    zipped = is_zipfile(file)
+    foreign = get_unsafe_globals_in_checkpoint(file) if zipped else []
+    with safe_globals([(_Inert, name) for name in foreign]), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        saved = torch.load(file, map_location="cpu", weights_only=True, mmap=zipped)
+    return _flattened(saved)
+
+
+def _flattened(saved: Any) -> dict[str, Any]:
+    """The leaves of nested dictionaries, under their keys joined by dots."""
+    leaves, visited = {}, 0
+    queue = deque([("", saved)] * isinstance(saved, dict))
+    while queue:
+        prefix, mapping = queue.popleft()
+        visited += len(mapping)
+        if visited > MAX_ENTRIES or len(prefix) > MAX_NAME_LENGTH:
+            raise ValueError("its dictionaries are too large, or contain themselves")
+        for key, value in mapping.items():
+            if not isinstance(key, str | int):
+                continue
+            if isinstance(value, dict):
+                queue.append((f"{prefix}{key}.", value))
+            else:
+                leaves[f"{prefix}{key}"] = value
+    return leaves
