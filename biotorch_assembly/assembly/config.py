@@ -24,6 +24,25 @@ class Step:
     fields: StepFields
     op: Op | None
     steps: Mapping[str, "Step"]
+    chosen: frozenset[str] = frozenset()
+    """The keys that the user set, where the others are defaults that a checkpoint may change."""
+
+    @property
+    def published(self) -> str | None:
+        return getattr(self.fields, "published", None)
+
+    def path_to(self, inner: "Step") -> str:
+        """The path to a step within this one, without rounds, such as `trunk.tri_mul_in.`"""
+        return "".join(f"{name}." for name in inner.key[len(self.key) :].split(".")[1::2])
+
+    def shortest_key(self, key: str) -> str:
+        """The shortcut for the full key of an inner step's option, or else that key."""
+        for inner in self.steps.values():
+            key = inner.shortest_key(key)
+        for name, targets in getattr(self.fields, "shortcuts", {}).items():
+            if key in (f"{self.key}steps.{target}.{name}" for target in targets):
+                return self.key + name
+        return key
 
     @property
     def options(self) -> Options:
@@ -43,12 +62,20 @@ class Step:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An op's fields are a generated class, which pickle could not find again.
-        return _restored_step, (self.key, self.fields.model_dump(exclude_none=True), self.steps)
+        values = self.fields.model_dump(exclude_none=True)
+        return _restored_step, (self.key, values, self.steps, self.chosen)
 
 
-def _restored_step(key: str, values: dict[str, Any], steps: Mapping[str, Step]) -> Step:
+def _restored_step(
+    key: str,
+    values: dict[str, Any],
+    steps: Mapping[str, Step],
+    chosen: frozenset[str] = frozenset(),
+) -> Step:
     op = all_ops()[values["op"]] if "op" in values else None
-    return Step(key, (op_fields(op) if op else PipelineFields).model_validate(values), op, steps)
+    return Step(
+        key, (op_fields(op) if op else PipelineFields).model_validate(values), op, steps, chosen
+    )
 
 
 @dataclass(frozen=True)

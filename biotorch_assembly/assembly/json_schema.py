@@ -13,6 +13,8 @@ from biotorch_assembly.assembly.schema import (
     StepFields,
     op_fields,
 )
+from biotorch_assembly.files.documents import read_document
+from biotorch_assembly.files.shipped import pipeline_configs
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -49,6 +51,8 @@ def json_schema() -> dict[str, Any]:
     def ref(name: str) -> dict[str, str]:
         return {"$ref": f"#/$defs/{name}"}
 
+    shipped = (read_document(file)[0] for file in pipeline_configs().values())
+    shortcuts = {key: True for pipeline in shipped for key in pipeline.get("shortcuts", ())}
     definitions["step"] = {
         "type": "object",
         **ref("StepFields"),
@@ -63,7 +67,7 @@ def json_schema() -> dict[str, Any]:
             **ref("PipelineFields"),
             # Beside `pipeline`, a step may hold only the keys that it changes, or be null.
             "if": {"required": ["pipeline"]},
-            "then": steps({"type": ["object", "null"]}),
+            "then": {"properties": steps({"type": ["object", "null"]})["properties"] | shortcuts},
             "else": {
                 "required": ["steps"],
                 **steps({**ref("step"), "unevaluatedProperties": False}),

@@ -50,6 +50,16 @@ class Layer:
         }
         return replace(self, values={**self.values, **kept})
 
+    def with_shortcuts(self, shortcuts: Mapping[str, list[str]]) -> "Layer":
+        """With each shortcut moved to its steps, unless the layer sets it there too."""
+        steps = dict(self.steps)
+        for key in shortcuts.keys() & self.values.keys():
+            for name in shortcuts[key]:
+                if isinstance(own := steps.get(name, {}), Mapping):
+                    steps[name] = {key: self.values[key], **own}
+        values = {**self.values, "steps": steps} if steps else self.values
+        return replace(self, values=values).without(shortcuts)
+
     @property
     def choice(self) -> dict[str, Any]:
         """What the layer says the step runs, if it says."""

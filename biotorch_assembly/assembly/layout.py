@@ -1,14 +1,14 @@
 """Which rounds each step runs, and where each parameter comes from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from biotorch_assembly.assembly.config import Config, Step
-from biotorch_assembly.assembly.schema import MAX_REPEAT, RANDOM
-from biotorch_assembly.errors import AssemblyError, listing
-from biotorch_assembly.files.tensors import Header, read_headers
+from biotorch_assembly.assembly.schema import MAX_REPEAT
+from biotorch_assembly.assembly.supplies import Supplies, Supply
+from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.tensors import Header
 
 MAX_CALLS = 20_000
 
@@ -31,106 +31,60 @@ class Unrolled:
 @dataclass
 class Layout:
     config: Config
+    """With the options that its parameter files call for."""
     root: Unrolled
     parameters: dict[str, Header | None]
     """By `state_dict` key. None stands for a random parameter."""
     notes: list[str]
     uses_example: bool
+    must_keep_all: Mapping[str, Mapping[str, str]]
+    """By step and mask: why a checkpoint's result cannot be had if it excludes anything."""
+    config_files: list[Path]
 
 
 def lay_out(config: Config) -> Layout:
     """Unroll a config against the headers of its parameter files."""
-    unroller = _Unroller()
+    supplies = Supplies(config.root)
+    config = replace(config, root=supplies.root)
+    unroller = _Unroller(supplies.by_step)
     example = config.root.fields.example.weights
     fallback = None
     if example and not config.has_own_inputs and not config.root.fields.weights:
-        fallback = unroller.supply(example, "example.")
+        fallback = Supply.of(example, "example.")
     root = unroller.unroll(config.root, "", fallback, "")
-    for supply in unroller.supplies.values():
-        if supply is not fallback:
-            unroller.notes += supply.leftovers()
+    for supply in supplies.by_step.values():
+        unroller.notes += supply.leftovers()
     uses_example = fallback is not None and bool(fallback.used)
-    notes = list(dict.fromkeys(unroller.notes))
-    return Layout(config, root, unroller.parameters, notes, uses_example)
-
-
-@dataclass
-class _Supply:
-    """The files of one `weights` key. `headers` is None for random parameters."""
-
-    key: str
-    files: list[Path]
-    headers: dict[str, Header] | None
-    used: set[str] = field(default_factory=set)
-    accounted_for: set[str] = field(default_factory=set)
-    """Not used, and not worth a note: another mode's parameters, or a round's that is left out."""
-
-    @property
-    def label(self) -> str:
-        return listing(map(str, self.files))
-
-    @cached_property
-    def depths(self) -> dict[str, int]:
-        """For each prefix of a name: how many numbered rounds follow it, which may be 0."""
-        depths: dict[str, int] = {}
-        for name in self.headers or ():
-            prefix = ""
-            for part in name.split("."):
-                rounds = int(part[:9]) + 1 if part.isascii() and part.isdigit() else 0
-                depths[prefix] = max(depths.get(prefix, 0), rounds)
-                prefix += f"{part}."
-        return depths
-
-    def take(self, name: str, axes: str, needed_by: str) -> Header | None:
-        self.used.add(name)
-        if self.headers is None:
-            return None
-        if name not in self.headers:
-            step = name.rpartition(".")[0]
-            nearby = sorted(self.headers, key=lambda other: not other.startswith(step))
-            raise AssemblyError(
-                f"{needed_by} needs the parameter {name} [{axes}], which is not in {self.label}. "
-                f"It holds {listing(nearby) or 'nothing'}. Name a file that has it, or say "
-                f"{self.key.removeprefix('example.')}weights=random."
-            )
-        return self.headers[name]
-
-    def leftovers(self) -> list[str]:
-        unused = [
-            n for n in self.headers or () if n not in self.used and n not in self.accounted_for
-        ]
-        if unused and not self.used:
-            raise AssemblyError(
-                f"No parameter is taken from {self.label}: the steps name their own `weights` or "
-                f"need none. Remove {self.key}weights, or the steps' own."
-            )
-        return [f"Not used from {self.label}: {listing(unused)}."] if unused else []
+    notes = list(dict.fromkeys([*supplies.notes, *unroller.notes]))
+    return Layout(
+        config,
+        root,
+        unroller.parameters,
+        notes,
+        uses_example,
+        supplies.must_keep_all,
+        supplies.config_files,
+    )
 
 
 class _Unroller:
-    def __init__(self) -> None:
-        self.supplies: dict[str, _Supply] = {}
+    def __init__(self, supplies: Mapping[str, Supply]) -> None:
+        self.supplies = supplies
         self.parameters: dict[str, Header | None] = {}
         self.notes: list[str] = []
         self.calls = 0
 
-    def supply(self, names: list[str], key: str) -> _Supply:
-        if key not in self.supplies:
-            files = file_paths(names, f"{key}weights")
-            self.supplies[key] = _Supply(key, files, read_headers(files) if files else None)
-        return self.supplies[key]
-
-    def unroll(self, step: Step, prefix: str, supply: _Supply | None, stored: str) -> Unrolled:
+    def unroll(self, step: Step, prefix: str, supply: Supply | None, stored: str) -> Unrolled:
         """`prefix` leads the step's `state_dict` keys, and `stored` its names in the supply."""
-        if step.fields.weights:
-            supply, stored = self.supply(step.fields.weights, step.key), ""
+        if step.key in self.supplies:
+            supply, stored = self.supplies[step.key], ""
         held = supply.depths.get(stored) if supply else None
         repeat = self._repeat(step, held)
         sets = 1 if step.fields.shared else repeat or 1
         if supply and held is not None:
             self._check_depth(step, supply, stored, sets, held)
         if sets > 1:
-            _refuse_inner_files(step, sets)
+            _refuse_inner_files(step, sets, self.supplies)
         numbered = repeat is not None and not step.fields.shared and held != 0
         rounds = []
         for number in range(repeat or 1):
@@ -154,7 +108,7 @@ class _Unroller:
             raise AssemblyError(f"{step.key}shared needs {step.key}repeat, the number of rounds.")
         return repeat
 
-    def _check_depth(self, step: Step, supply: _Supply, stored: str, sets: int, held: int) -> None:
+    def _check_depth(self, step: Step, supply: Supply, stored: str, sets: int, held: int) -> None:
         if held > MAX_REPEAT:
             raise AssemblyError(f"{supply.label} numbers more than {MAX_REPEAT} rounds.")
         if sets > max(held, 1):
@@ -168,9 +122,7 @@ class _Unroller:
             dropped = tuple(f"{stored}{n}." for n in range(sets, held))
             supply.accounted_for.update(n for n in supply.headers or () if n.startswith(dropped))
 
-    def _take_parameters(
-        self, step: Step, prefix: str, supply: _Supply | None, stored: str
-    ) -> None:
+    def _take_parameters(self, step: Step, prefix: str, supply: Supply | None, stored: str) -> None:
         assert step.op
         self.calls += 1
         if self.calls > MAX_CALLS:
@@ -187,21 +139,12 @@ class _Unroller:
             supply.accounted_for.update(stored + n for n in step.op.any_mode.held_by("parameters"))
 
 
-def _refuse_inner_files(repeated: Step, sets: int) -> None:
+def _refuse_inner_files(repeated: Step, sets: int, supplies: Mapping[str, Supply]) -> None:
     """Numbers in such a file could count the step's own rounds or those around it."""
     for step in list(repeated.walk())[1:]:
-        if step.fields.weights not in (None, [RANDOM]):
+        if step.key in supplies and supplies[step.key].files:
             raise AssemblyError(
                 f"{step.key}weights names one file for {sets} rounds, each with its own "
                 f"parameters. Put them in {repeated.key}weights under their full names, or say "
                 f"{repeated.key}shared=true."
             )
-
-
-def file_paths(names: list[str], key: str) -> list[Path]:
-    """The files that `inputs` or `weights` names: none for `random`."""
-    if names == [RANDOM]:
-        return []
-    if RANDOM in names:
-        raise AssemblyError(f"{key} is either `random` or files, not both.")
-    return [Path(name) for name in names]

@@ -8,12 +8,13 @@ import torch
 
 from biotorch_assembly.assembly.absent_masks import review_absent_masks
 from biotorch_assembly.assembly.config import Config
-from biotorch_assembly.assembly.layout import Layout, file_paths, lay_out
+from biotorch_assembly.assembly.layout import Layout, lay_out
 from biotorch_assembly.assembly.notes import without_effect
 from biotorch_assembly.assembly.padding import carry_padding
 from biotorch_assembly.assembly.program import Call, Program, State, Value
 from biotorch_assembly.assembly.scopes import Inputs, given_value
 from biotorch_assembly.assembly.shapes import solve_shapes
+from biotorch_assembly.assembly.supplies import file_paths
 from biotorch_assembly.assembly.wiring import wire
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.files.tensors import Header, read_headers
@@ -31,6 +32,8 @@ class Plan:
     parameters: dict[str, Value]
     dtype: torch.dtype
     notes: list[str]
+    config_files: list[Path]
+    """Checkpoints' own configs, from which options were read."""
 
     @property
     def synthetic_inputs(self) -> bool:
@@ -43,7 +46,8 @@ class Plan:
     @property
     def files(self) -> list[Path]:
         headers = (value.header for value in (*self.inputs.values(), *self.parameters.values()))
-        return list(dict.fromkeys(header.file for header in headers if header and header.file))
+        files = [header.file for header in headers if header and header.file]
+        return list(dict.fromkeys([*files, *self.config_files]))
 
     @property
     def parameter_count(self) -> int:
@@ -90,7 +94,7 @@ def make_plan(
         name: given_value(header) if header else Value(name, "float")
         for name, header in (parameters or layout.parameters).items()
     }
-    instructions, outputs = wire(layout.root, table, parameter_values, config)
+    instructions, outputs, wiring_notes = wire(layout, table, parameter_values)
     drawn = {value for value in parameter_values.values() if not value.header}
     if random_inputs:
         drawn.update(table.values.values())
@@ -103,6 +107,7 @@ def make_plan(
     program = Program(instructions, outputs)
     notes = [
         *layout.notes,
+        *wiring_notes,
         *[f"Random inputs: {listing(table.values, most=24)}."] * random_inputs,
         *review_absent_masks(calls, unread),
         *without_effect(config, calls, program, unread),
@@ -110,7 +115,15 @@ def make_plan(
     needed = {name: value for name, value in table.values.items() if value in program.needs}
     floats = [value for call in calls for value in call.floats.values()]
     dtype = _dtype(config, floats)
-    return Plan(config, program, needed, parameter_values, dtype, list(dict.fromkeys(notes)))
+    return Plan(
+        config,
+        program,
+        needed,
+        parameter_values,
+        dtype,
+        list(dict.fromkeys(notes)),
+        layout.config_files,
+    )
 
 
 def _is_synthetic(value: Value) -> bool:

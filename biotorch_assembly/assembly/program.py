@@ -11,6 +11,7 @@ from torch import Tensor
 from biotorch_assembly.assembly.config import Step
 from biotorch_assembly.assembly.sources import All, Source, Target, describe
 from biotorch_assembly.compute.masking import zero_excluded
+from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.tensors import Header
 from biotorch_assembly.ops.axes import Axes, Size, sizes_of
 from biotorch_assembly.ops.declaration import Op
@@ -65,6 +66,8 @@ class Binding:
     absent: bool = False
     own: bool = False
     """Set on one op among others, rather than on a pipeline."""
+    if_it_excludes: str = ""
+    """The refusal, for parameters that give upstream's result only under a full mask."""
 
     def parts(self) -> Iterator["Binding"]:
         """This binding and those that it builds on."""
@@ -83,6 +86,8 @@ class Binding:
         )
         if self.limit and not self.limit.keeps_all:
             tensor = tensor & self.limit.build(shape, state)
+        if self.if_it_excludes and not tensor.all():
+            raise AssemblyError(self.if_it_excludes)
         return tensor.expand(*shape)
 
     def __str__(self) -> str:

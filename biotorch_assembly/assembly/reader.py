@@ -38,7 +38,7 @@ from biotorch_assembly.assembly.schema import (
 from biotorch_assembly.assembly.sources import Strict
 from biotorch_assembly.errors import AssemblyError, suggest
 from biotorch_assembly.files.documents import read_document
-from biotorch_assembly.files.shipped import op_configs, pipeline_configs
+from biotorch_assembly.files.shipped import is_shipped, op_configs, pipeline_configs
 
 MAX_NESTING = 32
 MAX_STEPS = 10_000
@@ -135,9 +135,13 @@ class _Reader:
             return None
         if op:
             layers = [layer.for_op_that_reads(op_tensors(op)["read"]) for layer in layers]
+        else:
+            shortcuts = _shortcuts(layers)
+            layers = [layer.with_shortcuts(shortcuts) for layer in layers]
         fields = self.validated(op_fields(op) if op else PipelineFields, layers, top=not key)
         steps = {} if op else self._inner_steps(layers, key)
-        step = Step(key, fields, op, steps) if fields and steps is not None else None
+        chosen = frozenset(merged([layer for layer in layers if not is_shipped(layer.file)]))
+        step = Step(key, fields, op, steps, chosen) if fields and steps is not None else None
         known = op_tensors(op) if op else pipeline_tensors(step) if step else {}
         for keys, message in misnamed_tensors(
             merged(layers), known, op.name if op else "The pipeline"
@@ -196,6 +200,14 @@ class _Reader:
         for place, message in problems:
             self.complain(layer.locate(*place), message)
         return layer
+
+
+def _shortcuts(layers: Sequence[Layer]) -> dict[str, list[str]]:
+    """Nothing if they are malformed, which validation then reports."""
+    try:
+        return PipelineFields(shortcuts=merged(layers).get("shortcuts", {})).shortcuts  # type: ignore[call-arg]
+    except ValidationError:
+        return {}
 
 
 def _file_named_by(layer: Layer) -> Path | None:

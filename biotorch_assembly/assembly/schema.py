@@ -31,7 +31,7 @@ class Settings(Strict):
     """What holds for a whole run."""
 
     json_schema: str | None = Field(None, alias="$schema", exclude=True)
-    inputs: Names | None = Field(None, description="safetensors files to merge, or `random`.")
+    inputs: Names | None = Field(None, description="Tensor files to merge, or `random`.")
     outputs: Names | None = Field(None, description="The tensors to keep.")
     out: str | None = Field(None, min_length=1, description="The run folder.")
     seed: int = Field(0, description="Keys every random draw.")
@@ -54,25 +54,33 @@ class StepFields(Strict):
     """What every step may say."""
 
     description: str | None = None
-    weights: Names | None = Field(None, description="safetensors files to merge, or `random`.")
+    weights: Names | None = Field(None, description="Files or model folders, or `random`.")
+    prefix: str | None = Field(None, description="The block to take from a larger checkpoint.")
     masks: dict[str, AnySource] = Field({}, description="A source per mask or index.")
     read: dict[str, str] = Field({}, description="The tensor to read for each of the step's own.")
     write: dict[str, str] = Field({}, description="The name under which to keep each result.")
     add: dict[str, str] = Field({}, description="The tensor to which to add each result.")
     repeat: Repeat | None = Field(None, description="Rounds; by default, as many as the file has.")
     shared: bool = Field(False, description="Whether all rounds use one set of parameters.")
+    unless_supplied: bool | None = Field(
+        None, description="Skip the op if its outputs are there already."
+    )
     example: Example = Field(default_factory=Example)
 
 
 class PipelineFields(StepFields):
     pipeline: str | None = Field(None, description="A shipped pipeline's name, or a config file.")
     steps: dict[str, Any] = Field({}, description="Steps by name, in the order in which they run.")
+    shortcuts: dict[str, Names] = Field(
+        {}, description="Keys that may be set on the pipeline, each with the steps that get it."
+    )
+    published: str | None = Field(None, description="The kind of published block that it runs.")
 
 
 @cache
 def op_fields(op: Op) -> type[StepFields]:
     """The fields of a step that runs `op`: the common ones, its sizes and its options."""
-    taken = {"op", *keys_of(PipelineFields), *keys_of(Settings), "config"}
+    taken = {"op", "pipeline", "steps", "config", *keys_of(StepFields), *keys_of(Settings)}
     if clashes := taken & {*op.sizes, *op.option_fields}:
         raise AssemblyError(f"{op.name} must rename {min(clashes)}: configs use that key already.")
     sizes: dict[str, Any] = {

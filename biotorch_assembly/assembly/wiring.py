@@ -1,22 +1,23 @@
 """Connect the rounds of a layout into instructions."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from biotorch_assembly.assembly.bindings import bind_masks
-from biotorch_assembly.assembly.config import Config, Step
-from biotorch_assembly.assembly.layout import Round, Unrolled
+from biotorch_assembly.assembly.config import Step
+from biotorch_assembly.assembly.layout import Layout, Round, Unrolled
 from biotorch_assembly.assembly.program import Add, Call, Instruction, Value
 from biotorch_assembly.assembly.scopes import Inputs, Scope
-from biotorch_assembly.errors import AssemblyError, prefixed, suggest
+from biotorch_assembly.errors import AssemblyError, listing, prefixed, suggest
 from biotorch_assembly.ops.axes import Axes
 
 
 def wire(
-    root: Unrolled, inputs: Inputs, parameters: Mapping[str, Value], config: Config
-) -> tuple[list[Instruction], dict[str, Value]]:
-    """The instructions in running order, and the outputs by name."""
-    wiring, table = _Wiring(parameters), Scope(inputs)
-    wiring.step(root, "", "", table)
+    layout: Layout, inputs: Inputs, parameters: Mapping[str, Value]
+) -> tuple[list[Instruction], dict[str, Value], list[str]]:
+    """The instructions in running order, the outputs by name, and notes."""
+    config, wiring, table = layout.config, _Wiring(layout, parameters), Scope(inputs)
+    wiring.step(layout.root, "", "", table)
 
     def found(names: Iterable[str]) -> dict[str, Value]:
         return {name: value for name in names if (value := table.find(name))}
@@ -26,17 +27,22 @@ def wire(
         if not table.find(name) and not config.outputs_may_be_gone:
             advice = suggest(name, table.visible())
             raise AssemblyError(f"outputs: Nothing is named {name}. {advice}")
-    return wiring.instructions, found(asked) or found([*table.kept, *wiring.last_results])
+    outputs = found(asked) or found([*table.kept, *wiring.last_results])
+    return wiring.instructions, outputs, wiring.notes
 
 
 class _Wiring:
-    def __init__(self, parameters: Mapping[str, Value]) -> None:
+    def __init__(self, layout: Layout, parameters: Mapping[str, Value]) -> None:
+        self.must_keep_all = layout.must_keep_all
+        self.notes: list[str] = []
         self.parameters = parameters
         self.instructions: list[Instruction] = []
         self.last_results: dict[str, None] = {}
 
     def step(self, unrolled: Unrolled, name: str, path: str, table: Scope) -> None:
         """Wire the step `name`, whose full name is `path`, and publish its results in `table`."""
+        if unrolled.step.fields.unless_supplied and self._is_supplied(unrolled.step, table):
+            return
         if unrolled.step.op:
             for each in unrolled.rounds:
                 self._op_round(unrolled.step, each, name, _join(path, each.number), table)
@@ -44,6 +50,21 @@ class _Wiring:
                 self._require_feedback(unrolled.step)
         else:
             self._pipeline(unrolled, name, path, table)
+
+    def _is_supplied(self, step: Step, table: Scope) -> bool:
+        if not step.op or step.fields.add:
+            raise AssemblyError(f"{step.key}unless_supplied is for an op without `add`.")
+        names = [step.fields.write.get(key, key) for key in step.op.signature(step.options).outputs]
+        there = [name for name in names if table.find(name)]
+        if there and there != names:
+            raise AssemblyError(
+                f"The inputs have {listing(there)} but not all of {listing(names)}. Supply all, or "
+                f"none for {step.key[:-1]} to make them."
+            )
+        if there:
+            self.notes.append(f"{listing(names)} are supplied, so {step.key[:-1]} is skipped.")
+        # Inputs that are not known yet may hold them, and then nothing of this step should bind.
+        return bool(there) or table.inputs.unknown
 
     def _op_round(self, step: Step, each: Round, name: str, path: str, table: Scope) -> None:
         assert step.op
@@ -61,7 +82,9 @@ class _Wiring:
                 call.floats[key] = scope.require(key, "float", f"{key} [{spec.axes}]", advice)
             for key in signature.held_by("parameters"):
                 call.floats[key] = self.parameters[each.parameter_prefix + key]
-            call.masks.update(bind_masks(signature, step.options, scope, path))
+            refusals = self.must_keep_all.get(step.key, {})
+            for key, binding in bind_masks(signature, step.options, scope, path).items():
+                call.masks[key] = replace(binding, if_it_excludes=refusals.get(key, ""))
             self.instructions.append(call)
             self._route(step, results, {}, path, table)
         for prefix in filter(None, [name, _join(name, each.number)]):

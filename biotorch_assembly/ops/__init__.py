@@ -11,6 +11,7 @@ from biotorch_assembly.ops.template_attention import (
     template_pair_attention,
     template_pair_cross_attention,
 )
+from biotorch_assembly.ops.template_batches import fold_templates, unfold_templates
 from biotorch_assembly.ops.transition import transition
 from biotorch_assembly.ops.triangle_attention import triangle_attention
 from biotorch_assembly.ops.triangle_multiplication import triangle_multiplication
@@ -20,6 +21,7 @@ __all__ = [
     "atom_readout",
     "atom_rotary",
     "esmfold2_atom_attention_decoder",
+    "fold_templates",
     "layer_norm",
     "linear",
     "outer_product_mean",
@@ -31,4 +33,5 @@ __all__ = [
     "transition",
     "triangle_attention",
     "triangle_multiplication",
+    "unfold_templates",
 ]

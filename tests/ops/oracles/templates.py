@@ -4,7 +4,12 @@ import torch
 
 from tests.ops.oracles.elementary import grid, softmax, weighted_sum
 
-__all__ = ["template_pair_attention", "template_pair_cross_attention"]
+__all__ = [
+    "fold_templates",
+    "template_pair_attention",
+    "template_pair_cross_attention",
+    "unfold_templates",
+]
 
 
 def occupied_pairs(t):
@@ -40,3 +45,25 @@ def template_pair_attention(t, mode="attention", mean_eps=1e-7):
         weights[b, usable, i, j] = weight
         update[b, i, j] = (weight * sum(templates)).relu() @ t.w_mean + t.b_mean
     return {"update": update, "weights": weights}
+
+
+def fold_templates(t):
+    batch, templates, length, _, channels = t.template.shape
+    pair = t.template.new_zeros(batch * templates, length, length, channels)
+    mask = torch.zeros(pair.shape[:-1], dtype=torch.bool)
+    live = torch.zeros_like(t.template_mask)
+    for b, n, i, j in grid(*t.template_mask.shape):
+        real = all(t.pair_mask[b, r].any() or t.pair_mask[b, :, r].any() for r in (i, j))
+        if t.template_mask[b, n, i, j] and real:
+            pair[b * templates + n, i, j] = t.template[b, n, i, j]
+            mask[b * templates + n, i, j] = t.pair_mask[b, i, j]
+            live[b, n, i, j] = True
+    return {"folded": pair, "folded_mask": mask, "live": live}
+
+
+def unfold_templates(t):
+    template = t.folded.new_zeros(*t.template_mask.shape, t.folded.shape[-1])
+    for b, n, i, j in grid(*t.template_mask.shape):
+        if t.template_mask[b, n, i, j]:
+            template[b, n, i, j] = t.folded[b * template.shape[1] + n, i, j]
+    return {"template": template}

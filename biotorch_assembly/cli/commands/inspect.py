@@ -1,0 +1,86 @@
+"""`inspect`: the blocks of a checkpoint, their sizes and the command that runs each."""
+
+import argparse
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from biotorch_assembly.assembly.block_choice import families, family_name, without_rounds
+from biotorch_assembly.assembly.published import Part, own_config
+from biotorch_assembly.cli.terminal import print_table, say
+from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.layouts.blocks import Block, find_blocks
+from biotorch_assembly.files.shards import checkpoint_files
+from biotorch_assembly.files.tensors import Header, read_headers
+
+MOST_TENSORS = 60
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        usage="%(prog)s inspect FILE",
+        description="List the published blocks in a checkpoint, or else its tensors.",
+    )
+    parser.add_argument("file", metavar="FILE", help="a tensor file or a model folder")
+    typed = parser.parse_args(arguments).file
+    headers = read_headers(checkpoint_files(Path(os.path.expanduser(typed))))  # noqa: PTH111
+    blocks = find_blocks(headers)
+    if not blocks:
+        _show_tensors(typed, headers)
+        return 0
+    say(f"{typed}: {len(headers):,} tensors. Replace inputs=random with a file of yours.")
+    for family in sorted(families(blocks), key=lambda group: (not group[0].steps, group[0].name)):
+        _show_family(typed, family)
+    return 0
+
+
+def _show_tensors(typed: str, headers: Mapping[str, Header]) -> None:
+    say(f"{typed}: {len(headers):,} tensors, and no block under a published model's names.")
+    rows = [
+        [name, str(header.dtype or "unsupported").removeprefix("torch."), str(list(header.shape))]
+        for name, header in headers.items()
+    ]
+    print_table(["tensor", "dtype", "shape"], rows[:MOST_TENSORS])
+    if len(rows) > MOST_TENSORS:
+        say(f"and {len(rows) - MOST_TENSORS:,} more")
+
+
+def _show_family(typed: str, family: list[Block]) -> None:
+    say(f"\n{family[0].names.table.model}: {family_name(family) or 'the whole file'}", "bold")
+    for damaged in (block for block in family if block.problem):
+        say(f"  {damaged.name} cannot run: {damaged.problem}.", "yellow")
+    if block := next((block for block in family if not block.problem), None):
+        try:
+            _show_block(typed, block)
+        except AssemblyError as error:
+            say(f"  It cannot run: {error}", "yellow")
+
+
+def _show_block(typed: str, block: Block) -> None:
+    config = own_config(block)
+    # Rounds have equal sizes, so one stands for all.
+    distinct = {without_rounds(path): part for path, part in block.parts.items()}
+    sizes: dict[str, list[str]] = {}
+    to_fill_in: dict[str, str] = {}
+    for path, part in ((path, Part(inner, config)) for path, inner in distinct.items()):
+        heads = part.heads({}) if part.fuses_heads else None
+        axes = part.axes(heads)
+        known = {name: size.value for name, a in part.op.sizes.items() if (size := axes.size(a))}
+        sizes.setdefault(_pairs(known.items()), []).append(path[:-1].rpartition(".")[2])
+        to_fill_in |= {"heads": "N"} if part.fuses_heads and not heads else {}
+        to_fill_in |= {name: "|".join(values) for name, values in part.undecided.items()}
+    if rounds := [int(word) for path in block.parts for word in path.split(".") if word.isdigit()]:
+        say(f"  depth={max(rounds) + 1}")
+    for text, steps in sizes.items():
+        if text:
+            say(f"  {', '.join(steps)}: {text}" if block.steps else f"  {text}")
+    words = [f"{'pipeline' if block.steps else 'op'}={block.entry.runs_as[0]}", f"weights={typed}"]
+    words += [f"prefix={block.name}"] * bool(block.name) + ["inputs=random"]
+    program = "biotorch-assembly" if sys.argv[0].endswith("biotorch-assembly") else "python run.py"
+    say(f"  {program} {shlex.join(words)} {_pairs(to_fill_in.items())}".rstrip())
+
+
+def _pairs(items: Iterable[tuple[str, object]]) -> str:
+    return " ".join(f"{name}={value}" for name, value in items)

@@ -1,0 +1,83 @@
+"""A checkpoint's tensors under the names that one model's table uses."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.layouts import Table
+from biotorch_assembly.files.tensors import Header
+
+MAX_BLOCKS = 4096
+
+
+def unwrapped(headers: Mapping[str, Header], wrappers: Sequence[str]) -> dict[str, Header]:
+    """From each file, what it holds under the first of `wrappers` that it has, or else all."""
+    chosen = {
+        header.file: f"{wrapper}."
+        for wrapper in reversed(wrappers)
+        for name, header in headers.items()
+        if name.startswith(f"{wrapper}.")
+    }
+    return {
+        name.removeprefix(wrapper): header
+        for name, header in headers.items()
+        if name.startswith(wrapper := chosen.get(header.file, ""))
+    }
+
+
+class Names:
+    def __init__(self, headers: Mapping[str, Header], table: Table) -> None:
+        self.table = table
+        self.headers: dict[str, Header] = {}
+        self.rivals: dict[str, Header] = {}
+        """Second tensors for a name, as when a file has both its old and its new form."""
+        for stored, whole in unwrapped(headers, table.wrappers).items():
+            for name, header in self._unstacked(self._renamed(stored), whole):
+                (self.rivals if name in self.headers else self.headers)[name] = header
+        self._sorted = sorted(self.headers)
+
+    def prefix(self, typed: str) -> str:
+        """What a user typed, as the start of these names: empty, or ending in a dot."""
+        typed = typed.rstrip("./:") + "."
+        wrapper = next((w for w in self.table.wrappers if typed.startswith(f"{w}.")), "")
+        return self._renamed(typed.removeprefix(f"{wrapper}."))
+
+    def under(self, prefix: str) -> list[str]:
+        return self._sorted[
+            bisect_left(self._sorted, prefix) : bisect_left(self._sorted, f"{prefix}\U0010ffff")
+        ]
+
+    @cached_property
+    def scopes(self) -> list[str]:
+        """Every start of a name that ends in a dot."""
+        ends = ((name, dot.end()) for name in self._sorted for dot in re.finditer(r"\.", name))
+        return list(dict.fromkeys(name[:end] for name, end in ends))
+
+    def depth(self, prefix: str) -> int:
+        """How many numbered blocks follow the prefix."""
+        parts = {name[len(prefix) :].partition(".")[0] for name in self.under(prefix)}
+        depth = max(
+            (int(part[:9]) + 1 for part in parts if re.fullmatch("[0-9]+", part)), default=0
+        )
+        if depth > MAX_BLOCKS:
+            raise AssemblyError(f"The checkpoint numbers more than {MAX_BLOCKS} blocks at {prefix}")
+        return depth
+
+    def _renamed(self, name: str) -> str:
+        # torch.compile puts this segment into the names of a module that it wraps.
+        name = name.replace("_orig_mod.", "")
+        for old, new in self.table.renames.items():
+            name = re.sub(old, new, name)
+        return name
+
+    def _unstacked(self, name: str, header: Header) -> Iterator[tuple[str, Header]]:
+        scope = self.table.stacked and re.search(rf"(^|\.)({self.table.stacked})\.", name)
+        # Only Haiku's names have slashes: OpenFold has a scope `extra_msa_stack` too.
+        if scope and "/" in header.name and header.shape and header.shape[0] <= MAX_BLOCKS:
+            for number in range(header.shape[0]):
+                numbered = f"{name[: scope.end()]}{number}.{name[scope.end() :]}"
+                yield numbered, header.transformed("select", 0, number)
+        else:
+            yield name, header

@@ -1,0 +1,1 @@
+from tests.cli.conftest import cli, run  # noqa: F401 (fixtures)
