@@ -74,11 +74,10 @@ def _agrees(block: Block, step: Step) -> bool:
 
 
 def _at(typed: str, blocks: Sequence[Block]) -> list[Block]:
-    """The blocks of that name, or else those under it, or else the one that it is most of."""
+    """The blocks of that name, or else those whose tensors are all under it."""
     pairs = [(block, block.names.prefix(typed)) for block in blocks]
     return (
         [block for block, prefix in pairs if block.prefix == prefix]
-        or [block for block, prefix in pairs if block.prefix.startswith(prefix)]
         or [block for block, prefix in pairs if all(n.startswith(prefix) for n in block.needed)]
     )
 

@@ -53,7 +53,8 @@ def _check(described: tuple[Description, ...], even: tuple[tuple[str, str], ...]
     first, _, _, _, _, first_device = described[0]
     floats = [(name, dtype) for name, _, kind, _, dtype, _ in described if kind == "float"]
     axes = Axes(dict(even))
-    for name, pattern, kind, shape, dtype, device in described:
+    # Twice, since a later tensor may give the factors of an earlier one's product of axes.
+    for name, pattern, kind, shape, dtype, device in described * 2:
         if dtype not in DTYPES[kind]:
             raise AssemblyError(f"{name} must be {KIND_WORDS[kind]}, but is {dtype}.")
         if kind == "float" and dtype != floats[0][1]:

@@ -56,6 +56,16 @@ class _Inert:
         return OrderedDict()
 
 
+class _InertArray:
+    """Likewise for NumPy's scalars and arrays, whose state is no dictionary."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
 def _entries(file: Path) -> dict[str, Any]:
     status = file.stat()
     return _load(file, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
@@ -66,7 +76,8 @@ def _load(file: Path, _version: tuple[int, ...]) -> dict[str, Any]:
     """Tensors are mapped, not read, except in the format from before torch 1.6."""
     zipped = is_zipfile(file)
     foreign = get_unsafe_globals_in_checkpoint(file) if zipped else []
-    with safe_globals([(_Inert, name) for name in foreign]), warnings.catch_warnings():
+    stand_ins: Any = [(_InertArray if n.startswith("numpy.") else _Inert, n) for n in foreign]
+    with safe_globals(stand_ins), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         saved = torch.load(file, map_location="cpu", weights_only=True, mmap=zipped)
     return _flattened(saved)

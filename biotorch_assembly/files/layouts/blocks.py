@@ -115,7 +115,7 @@ def find_blocks(headers: Mapping[str, Header], prefix: str | None = None) -> lis
     A block is looked for under the names that its table expects, at the top of the file, and at
     `prefix`.
     """
-    found: list[list[Block]] = []
+    found: list[Block] = []
     for table in tables():
         names = Names(headers, table)
         anywhere = dict.fromkeys(["", names.prefix(prefix or "")])
@@ -133,7 +133,7 @@ def find_blocks(headers: Mapping[str, Header], prefix: str | None = None) -> lis
             if not (entry.at and _ends_with(scope, entry.at))
             if _is_there(block := _laid_over(names, entry, scope))
         ]
-        found.append(expected + _best_guesses(unexpected, expected))
+        found += expected + _best_guesses(unexpected, expected)
     return _of_the_likeliest_model(found)
 
 
@@ -175,18 +175,18 @@ def _best_guesses(guesses: list[Block], expected: list[Block]) -> list[Block]:
     return list(filter(is_best, guesses))
 
 
-def _of_the_likeliest_model(found: list[list[Block]]) -> list[Block]:
-    """Models share some names: those tensors go to the model that explains most of the file."""
+def _of_the_likeliest_model(found: list[Block]) -> list[Block]:
+    """Models share some names: those go to the model whose block around them is the largest."""
 
-    def stored(blocks: list[Block]) -> set[str]:
-        headers = (block.names.headers.get(name) for block in blocks for name in block.needed)
-        return {header.name for header in headers if header}
+    def evidence(block: Block) -> tuple[int, int]:
+        return len(block.needed) - len(block.missing), -len(block.missing)
 
-    def evidence(blocks: list[Block]) -> tuple[int, int]:
-        return len(stored(blocks)), -sum(len(block.missing) for block in blocks)
-
-    kept: list[Block] = []
-    for blocks in sorted(found, key=evidence, reverse=True):
-        names, tensors = {block.prefix for block in kept}, stored(kept)
-        kept += [b for b in blocks if b.prefix not in names and tensors.isdisjoint(stored([b]))]
+    owners: dict[str, Names] = {}
+    kept = []
+    for block in sorted(found, key=evidence, reverse=True):
+        headers = filter(None, map(block.names.headers.get, block.needed))
+        claims = [*block.needed, *(header.name for header in headers)]
+        if all(owners.get(name, block.names) is block.names for name in claims):
+            owners |= dict.fromkeys(claims, block.names)
+            kept.append(block)
     return kept
