@@ -7,10 +7,12 @@ from biotorch_assembly.ops.atom_tokens import token_broadcast, token_pooling
 from biotorch_assembly.ops.msa_attention import sequence_weighted_msa_attention
 from biotorch_assembly.ops.outer_product_mean import outer_product_mean
 from biotorch_assembly.ops.pointwise import layer_norm, linear
+from biotorch_assembly.ops.sequence_embedding import sequence_pair_embedding
 from biotorch_assembly.ops.template_attention import (
     template_pair_attention,
     template_pair_cross_attention,
 )
+from biotorch_assembly.ops.template_features import template_pair_features
 from biotorch_assembly.ops.transition import transition
 from biotorch_assembly.ops.triangle_attention import triangle_attention
 from biotorch_assembly.ops.triangle_multiplication import triangle_multiplication
@@ -23,9 +25,11 @@ __all__ = [
     "layer_norm",
     "linear",
     "outer_product_mean",
+    "sequence_pair_embedding",
     "sequence_weighted_msa_attention",
     "template_pair_attention",
     "template_pair_cross_attention",
+    "template_pair_features",
     "token_broadcast",
     "token_pooling",
     "transition",

@@ -35,7 +35,8 @@ def test_every_shipped_config_runs_and_is_labelled(run, choice, random):
         assert tensor.any()
         assert_mentions(printed, name, str(list(tensor.shape)))
     assert manifest["synthetic_inputs"]
-    assert manifest["untrained_parameters"] == (choice != "op=atom_rotary")
+    without_parameters = ("op=atom_rotary", "op=template_pair_features")
+    assert manifest["untrained_parameters"] == (choice not in without_parameters)
     assert "synthetic inputs" in printed
 
 
@@ -52,7 +53,7 @@ def test_own_files_of_other_sizes_give_the_functions_results(run, name):
 
     options = vars(op.options_model())
     signature = op.signature(options)
-    axes = {axis: sizes[size] for size, axis in op.sizes.items()}
+    axes = {axis: sizes[size] for size, axis in op.sizes.items()} | {"37": 37}
     masks = {
         mask: torch.ones([axes[a] for a in spec.axes.split()] if spec.axes != "..." else (1, 8)) > 0
         for mask, spec in signature.held_by("masks").items()

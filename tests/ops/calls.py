@@ -15,7 +15,7 @@ from tests.ops.oracles import ORACLES
 # No two axes of one op are equally long, so that a mix-up of axes cannot pass.
 SIZES = {
     **{"...0": 2, "...1": 5, "...2": 3},
-    **{"B": 2, "H": 3, "D": 4, "N": 5, "L": 5, "S": 7, "T": 7, "K": 10, "A": 11},
+    **{"B": 2, "H": 3, "D": 4, "N": 5, "L": 5, "S": 7, "T": 7, "K": 10, "A": 11, "R": 7},
     **{"C": 6, "Cq": 6, "Co": 7, "F": 9, "V": 9, "Cb": 8, "Cm": 8, "Ct": 8, "Cc": 7},
 }
 MASK_DENSITIES = {"ragged": 0.85, "padded": 1.0, "sparse": 0.3, "full": 1.0, "empty": 0.0}
@@ -79,6 +79,10 @@ def axes_of(spec, leading=3):
     return spec.axes.replace("...", " ".join(f"...{dim}" for dim in range(leading))).split()
 
 
+def length_of(term, sizes):
+    return math.prod(int(name) if name.isdigit() else sizes[name] for name in term.split("*"))
+
+
 def random_call(mode, masks="ragged", sizes=SIZES, numbers=None, seed=0, leading=3):
     """Float64 arguments whose values float32 holds exactly."""
     if numbers is None:
@@ -87,19 +91,14 @@ def random_call(mode, masks="ragged", sizes=SIZES, numbers=None, seed=0, leading
     generator = torch.Generator().manual_seed(seed)
     tensors = {}
     for name, spec in mode.op.signature(options).inputs.items():
-        shape = [
-            math.prod(
-                int(factor) if factor.isdigit() else sizes[factor] for factor in term.split("*")
-            )
-            for term in axes_of(spec, leading)
-        ]
+        shape = [length_of(term, sizes) for term in axes_of(spec, leading)]
         if spec.kind == "mask":
             tensors[name] = random_mask(name, shape, masks, generator)
         elif spec.kind == "index":
             # Scattered and repeated, and out of range at either end unless nothing is to be masked.
             margin = int(masks != "full")
             tensors[name] = torch.randint(
-                -margin, sizes[spec.into] + margin, shape, generator=generator
+                -margin, length_of(spec.into, sizes) + margin, shape, generator=generator
             )
         else:
             fan_in = shape[0] if name.startswith("w") else 1

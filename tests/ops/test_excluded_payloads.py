@@ -25,6 +25,10 @@ def included(call):
     """For each activation, the positions that take part."""
     t = SimpleNamespace(**call.tensors)
     activations = call.signature.held_by("activations")
+    if not activations:
+        return {}
+    if "template_all_atom_positions" in activations:
+        return dict.fromkeys(activations, t.template_all_atom_mask)
     if "template" in activations:
         usable = t.template_mask & t.pair_mask[:, None]
         return {name: usable.any(1) if name == "query" else usable for name in activations}

@@ -21,7 +21,9 @@ def indices_of(call):
 @each_index_dtype
 @each_mode(lambda mode: "structure" in mode.op.arguments)
 def test_a_narrow_type_works_on_axes_longer_than_it_can_count(mode, dtype):
-    call = random_call(mode, sizes=SIZES | {"A": 260, "N": 260})
+    # Residue types point into no axis, and 260 residues would make a great many pairs.
+    long = {"A": 260, "N": 260} if "A" in mode.op.sizes.values() else {}
+    call = random_call(mode, sizes=SIZES | long)
     if "num_tokens" in call.options:
         call = call.with_options(num_tokens=260)
     call = call.mapped(
@@ -32,7 +34,7 @@ def test_a_narrow_type_works_on_axes_longer_than_it_can_count(mode, dtype):
 
 
 @each_index_dtype
-@each_mode(lambda mode: {"atom_to_token", "key_index"} & mode.op.any_mode.inputs.keys())
+@each_mode(lambda mode: "structure" in mode.op.arguments and mode.op.name != "atom_rotary")
 def test_the_extremes_of_a_type_are_out_of_range_and_never_wrap(mode, dtype):
     def with_extremes(index):
         limits = torch.iinfo(dtype)

@@ -5,10 +5,10 @@ returns the outputs and extras by name. Results start as zeros and the loops ski
 excludes, so an excluded payload is never read.
 """
 
-from tests.ops.oracles import atoms, msa, pointwise, templates, trunk
+from tests.ops.oracles import atoms, features, msa, pointwise, templates, trunk
 
 ORACLES = {
     name: getattr(family, name)
-    for family in (atoms, msa, pointwise, templates, trunk)
+    for family in (atoms, features, msa, pointwise, templates, trunk)
     for name in family.__all__
 }
