@@ -1,0 +1,80 @@
+"""`featurize`: from a sequence and template structures to a file of inputs."""
+
+import argparse
+import json
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from biotorch_assembly.cli.terminal import print_table, say
+from biotorch_assembly.errors import AssemblyError
+
+if TYPE_CHECKING:
+    from biotorch_assembly.files.structures.target import Target
+
+NAMES_KEY = "biotorch_assembly.names"
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parser().parse_args(arguments)
+    if not find_spec("biotite"):
+        raise AssemblyError(
+            "featurize reads structures with biotite, which is not installed. In the checkout, "
+            "run: pip install '.[structure]'"
+        )
+    # These load torch and biotite, which --help has no need of.
+    from biotorch_assembly.files.structures.target import read_target
+    from biotorch_assembly.files.tensors import new_file, write_tensors
+
+    target = read_target(options.query, options.template)
+    with new_file(options.out) as staged:
+        write_tensors(target.tensors(), staged, metadata={NAMES_KEY: json.dumps(target.names())})
+    _report(target)
+    say(f"Written to {options.out}")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description="Align template structures to a sequence and save them as a run's inputs.",
+        epilog="example: %(prog)s query.fasta --template 3u8v.cif:A --out target.safetensors",
+    )
+    parser.prog += " featurize"
+    parser.add_argument("query", type=_path, help="a FASTA file with one protein sequence")
+    parser.add_argument(
+        "--template",
+        type=_file_and_chain,
+        action="append",
+        required=True,
+        metavar="FILE[:CHAIN]",
+        help="an mmCIF or PDB file, gzipped or not, and the author's chain id; once per template",
+    )
+    parser.add_argument("--out", type=_path, required=True, help="a new safetensors file")
+    return parser
+
+
+def _path(text: str) -> Path:
+    # Unlike Path's, this expanduser leaves a name such as ~draft.pdb alone.
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def _file_and_chain(text: str) -> tuple[Path, str | None]:
+    """A path that exists as typed names no chain, whatever colons it holds."""
+    file, colon, chain = text.rpartition(":")
+    if not colon or os.path.lexists(_path(text)) or {"/", "\\"} & set(chain):
+        return _path(text), None
+    return _path(file), chain
+
+
+def _report(target: "Target") -> None:
+    say(f"Query: {len(target.letters)} residues")
+    rows = [
+        (t.name, str(len(t.alignment.partners)), f"{t.identity:.1%}", f"{t.coverage:.1%}")
+        for t in target.templates
+    ]
+    print_table(("template", "aligned", "identity", "coverage"), rows, numbers=3)
+    notes = [*target.notes(), *(f"{t.name}: {n}" for t in target.templates for n in t.notes())]
+    for note in notes:
+        say(note, "yellow" if "Warning: " in note else None)

@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+
+from biotorch_assembly.files.structures.fasta import read_query
+from tests.helpers import assert_mentions, refusal
+from tests.structures.building import SEQUENCE, as_pdb, helix, target_of
+
+
+def query_in(content):
+    Path("q.fasta").write_bytes(content)
+    return read_query(Path("q.fasta"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b">q\nmkwdEFG",
+        b"\xef\xbb\xbf>q\r\nMKW\r\nDEF\r\nG\r\n\r\n",
+        b">q\rMKW\rDEFG\r",
+        b"\n; a comment\n >prot\xe9ine\nMKW DEF\tG*\n",
+        b"MKWD\nEFG\n",
+    ],
+)
+def test_ways_of_saving(content):
+    assert query_in(content) == "MKWDEFG"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "no sequence"),
+        (b">q\n", "no sequence"),
+        (b">same\nMKW\n>same\nDEF\n", "2 sequences"),
+        (b"MKW\n>q\nDEF\n", "above"),
+        (b"My protein\nMKW\n", "no '>' line"),
+        (b">q\nMK-W\n", "'-' at position 3"),
+        (b">q\nMKW:DEF\n", "one chain"),
+        (b">q\nMK*W\n", "'*' at position 3"),
+        (">q\nMKW\n".encode("utf-16"), "UTF-16"),
+    ],
+)
+def test_a_bad_file_is_named_with_the_cause(content, cause):
+    assert_mentions(refusal(query_in, content), "q.fasta", cause)
+
+
+def test_letters_beyond_the_twenty_are_unknown():
+    target = target_of(as_pdb(helix()), "MUBX" + SEQUENCE)
+    assert target.tensors()["aatype"][0, :6].tolist() == [12, 20, 20, 20, 12, 11]
+    assert target.names()["residues"][:2] == ["M1", "U2"]
+    assert "positions 2-4" in target.notes()[0]
+
+
+def test_a_gene_is_flagged():
+    assert "DNA" in target_of(as_pdb(helix()), "ATGGCC" * 5).notes()[0]
+
+
+def test_the_length_limit():
+    assert_mentions(refusal(target_of, as_pdb(helix()), "A" * 10_001), "q.fasta", "10000")
