@@ -73,6 +73,12 @@ def test_a_lone_residue_in_a_repeat_is_placed_by_its_number():
     assert_holds(target_of(as_pdb(atoms, sequence=sequence), sequence), atoms)
 
 
+def test_a_short_end_beyond_a_long_unlisted_loop_is_aligned():
+    sequence = SEQUENCE * 2
+    atoms = helix(sequence, without=range(21, 39))
+    assert_holds(target_of(as_pdb(atoms), sequence), atoms)
+
+
 def test_atoms_outrank_a_stale_sequence():
     target = target_of(as_pdb(helix(), sequence=SEQUENCE.replace("H", "A")))
     assert_holds(target, helix())

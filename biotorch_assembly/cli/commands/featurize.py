@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> int:
     if not find_spec("biotite"):
         raise AssemblyError(
             "featurize reads structures with biotite, which is not installed. In the checkout, "
-            "run: pip install '.[structure]'"
+            "run pip install '.[structure]'; elsewhere, pip install 'biotite>=1.6'."
         )
     # These load torch and biotite, which --help has no need of.
     from biotorch_assembly.files.structures.target import read_target

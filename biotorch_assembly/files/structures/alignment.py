@@ -7,6 +7,7 @@ from biotite.sequence import ProteinSequence
 from biotite.sequence.align import SubstitutionMatrix, align_optimal
 
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.ops.residues import UNKNOWN
 
 # The aligner's tables grow with the product of the lengths.
 MOST_RESIDUES = 10_000
@@ -35,7 +36,7 @@ def align(query: str, template: str) -> Alignment:
     best, *_ = align_optimal(
         ProteinSequence(query),
         ProteinSequence(template),
-        SubstitutionMatrix.std_protein_matrix(),
+        _scores(),
         gap_penalty=(FIRST_GAP, FURTHER_GAP),
         local=True,
         max_number=1,
@@ -43,3 +44,11 @@ def align(query: str, template: str) -> Alignment:
     partners = {i: j for i, j in best.trace.tolist() if i >= 0 and j >= 0}
     chance = KARLIN_K * math.exp(-KARLIN_LAMBDA * best.score)
     return Alignment(partners, chance * len(query) * len(template))
+
+
+def _scores() -> SubstitutionMatrix:
+    """BLOSUM62 with unknown residues free, so that a missing loop cuts off no short end."""
+    blosum = SubstitutionMatrix.std_protein_matrix()
+    alphabet, scores = ProteinSequence.alphabet, blosum.score_matrix().copy()
+    scores[alphabet.encode(UNKNOWN)] = scores[:, alphabet.encode(UNKNOWN)] = 0
+    return SubstitutionMatrix(alphabet, alphabet, scores)

@@ -128,7 +128,7 @@ def _losses(
         "other chains": listing(other or "no id" for other in others),
         "ligands and solvent": _counted(group.name for group in groups if group not in kept),
         "hydrogens and non-standard atoms": unused_atoms,
-        "residues' less occupied locations": alternatives,
+        "alternate locations": alternatives and f"in {alternatives} of its residues",
     }
     parts = "; ".join(f"{what} ({amount})" for what, amount in dropped.items() if amount)
     modified = _counted(
