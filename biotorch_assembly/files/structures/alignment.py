@@ -49,6 +49,6 @@ def align(query: str, template: str) -> Alignment:
 def _scores() -> SubstitutionMatrix:
     """BLOSUM62 with unknown residues free, so that a missing loop cuts off no short end."""
     blosum = SubstitutionMatrix.std_protein_matrix()
-    alphabet, scores = ProteinSequence.alphabet, blosum.score_matrix().copy()
+    alphabet, scores = blosum.get_alphabet1(), blosum.score_matrix().copy()
     scores[alphabet.encode(UNKNOWN)] = scores[:, alphabet.encode(UNKNOWN)] = 0
     return SubstitutionMatrix(alphabet, alphabet, scores)

@@ -56,7 +56,8 @@ def read_structure(file: Path) -> Structure:
         ) from None
     atoms = structure.atoms
     for name, standard in FORCE_FIELD_NAMES.items():
-        atoms.res_name[(atoms.res_name == name) & ~atoms.hetero] = standard
+        is_state = (atoms.res_name == name) & ~atoms.hetero
+        atoms.set_annotation("res_name", np.where(is_state, standard, atoms.res_name))
     return structure
 
 
@@ -90,7 +91,9 @@ def _from_mmcif(text: str) -> Structure:
     for column in optional.keys() - site.keys():
         site[column] = np.full(site.row_count, optional[column])
     extra = ["occupancy", "label_seq_id", "label_entity_id"]
-    atoms = pdbx.get_structure(block, model=1, altloc="all", extra_fields=extra)
+    atoms = pdbx.get_structure(
+        block, model=1, altloc="all", extra_fields=extra, use_author_fields=True
+    )
     atoms.set_annotation("position", np.full(len(atoms), NO_POSITION))
 
     sequences: dict[str, list[str]] = defaultdict(list)
