@@ -76,10 +76,9 @@ def _agrees(block: Block, step: Step) -> bool:
 def _at(typed: str, blocks: Sequence[Block]) -> list[Block]:
     """The blocks of that name, or else those whose tensors are all under it."""
     pairs = [(block, block.names.prefix(typed)) for block in blocks]
-    return (
-        [block for block, prefix in pairs if block.prefix == prefix]
-        or [block for block, prefix in pairs if all(n.startswith(prefix) for n in block.needed)]
-    )
+    return [block for block, prefix in pairs if block.prefix == prefix] or [
+        block for block, prefix in pairs if all(n.startswith(prefix) for n in block.needed)
+    ]
 
 
 def _is_within(inner: Block, outer: Block) -> bool:

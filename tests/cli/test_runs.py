@@ -35,8 +35,8 @@ def test_every_shipped_config_runs_and_is_labelled(run, choice, random):
         assert tensor.any()
         assert_mentions(printed, name, str(list(tensor.shape)))
     assert manifest["synthetic_inputs"]
-    without_parameters = ("op=atom_rotary", "op=template_pair_features")
-    assert manifest["untrained_parameters"] == (choice not in without_parameters)
+    ops = [REGISTERED[step["op"]] for step in manifest["steps"]]
+    assert manifest["untrained_parameters"] == any("parameters" in op.arguments for op in ops)
     assert "synthetic inputs" in printed
 
 
@@ -49,7 +49,9 @@ def test_own_files_of_other_sizes_give_the_functions_results(run, name):
     inputs, parameters = model.load_inputs(), model.state_dict()
     save_file(inputs, "x.safetensors")
     save_file(parameters, "w.safetensors")
-    outputs, manifest, printed = run(f"op={name}", "inputs=x.safetensors", "weights=w.safetensors")
+    words = ["inputs=x.safetensors", "weights=w.safetensors"]
+    words += [f"templates={sizes['templates']}"] if name == "unfold_templates" else []
+    outputs, manifest, printed = run(f"op={name}", *words)
 
     options = vars(op.options_model())
     signature = op.signature(options)

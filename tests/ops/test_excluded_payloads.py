@@ -29,6 +29,11 @@ def included(call):
         return {}
     if "template_all_atom_positions" in activations:
         return dict.fromkeys(activations, t.template_all_atom_mask)
+    if call.op.name == "unfold_templates":
+        return {"folded": t.template_mask.flatten(0, 1)}
+    if call.op.name == "fold_templates":
+        real = t.pair_mask.any(1) | t.pair_mask.any(2)
+        return {"template": t.template_mask & (real[:, None] & real[:, :, None])[:, None]}
     if "template" in activations:
         usable = t.template_mask & t.pair_mask[:, None]
         return {name: usable.any(1) if name == "query" else usable for name in activations}

@@ -28,7 +28,7 @@ def test_huge_logits_give_the_right_results_and_finite_gradients(mode, factor):
         assert all(x.isfinite().all() for x in evaluate(call.to(dtype)).values())
 
 
-@for_each_op(lambda op: "template" in op.any_mode.inputs)
+@for_each_op(lambda op: "weights" in op.any_mode.outputs)
 def test_permuting_the_templates_only_permutes_the_weights(op, data):
     call = data.draw(calls(op))
     order = torch.tensor(data.draw(st.permutations(range(call.tensors["template"].shape[1]))))

@@ -9,27 +9,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from biotorch_assembly import sequence_pair_embedding, template_pair_features
 from biotorch_assembly.files.structures.chains import protein_chains, read_chain
 from biotorch_assembly.files.structures.formats import read_structure
 from biotorch_assembly.files.structures.target import read_target
 from tests.helpers import ROOT
-from tests.ops.agreement import each_dtype
 
 STRUCTURES = ROOT.parent / "shared/structures"
 GOLDEN = ROOT.parent / "shared/goldens/openfold_structure_to_pair"
 pytestmark = pytest.mark.skipif(not GOLDEN.is_dir(), reason="needs ../shared")
 
-UPSTREAM_NAMES = {
-    "w_left": "input_embedder.linear_tf_z_i.weight",
-    "b_left": "input_embedder.linear_tf_z_i.bias",
-    "w_right": "input_embedder.linear_tf_z_j.weight",
-    "b_right": "input_embedder.linear_tf_z_j.bias",
-    "w_relative": "input_embedder.linear_relpos.weight",
-    "b_relative": "input_embedder.linear_relpos.bias",
-    "recycle_norm_bias": "recycling_embedder.layer_norm_z.bias",
-    "b_recycle": "recycling_embedder.linear.bias",
-}
 CHAINS = {
     "1psm.cif.gz": "A",
     "1qys.pdb": "A",
@@ -42,24 +30,20 @@ CHAINS = {
 }
 
 
-@each_dtype
-def test_features_and_query_are_openfolds(dtype):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_two_commands_give_openfolds_pair(dtype, cli, run):
     case = json.loads((GOLDEN / "case.json").read_text())
-    chains = [(STRUCTURES / t.split(":")[0], t.split(":")[1]) for t in case["templates"]]
-    t = read_target(GOLDEN / "query.fasta", chains).tensors()
-    t["template_all_atom_positions"] = t["template_all_atom_positions"].to(dtype)
+    templates = [f"--template={STRUCTURES / name}" for name in case["templates"]]
+    assert cli("featurize", str(GOLDEN / "query.fasta"), *templates, "--out=target").code == 0
+    words = ["pipeline=openfold_structure_to_pair", "inputs=target", "heads=4", f"dtype={dtype}"]
+    words.append(f"weights={GOLDEN / 'weights.safetensors'}")
     expected = load_file(GOLDEN / "expected.safetensors")
-    assert torch.equal(template_pair_features(t, t, t), expected["template_pair_feat"].to(dtype))
-
-    weights = load_file(GOLDEN / "weights.safetensors")
-    parameters = {name: weights[key].t().to(dtype) for name, key in UPSTREAM_NAMES.items()}
-    masks = {"pair_mask": torch.ones(expected["query"].shape[:3], dtype=torch.bool)}
-    tolerance = case["tolerance"][str(dtype).removeprefix("torch.")]["outputs"]
+    features = run(*words, "outputs=template_pair_feat").outputs["template_pair_feat"]
+    assert torch.equal(features, expected.pop("template_pair_feat").to(features.dtype))
+    outputs, tolerance = run(*words).outputs, case["tolerance"][dtype]["outputs"]
+    assert outputs.pop("weights").shape == (1, 66, 66, 4, 2)
     torch.testing.assert_close(
-        sequence_pair_embedding(parameters, masks, t).double(),
-        expected["query"],
-        atol=tolerance["atol"],
-        rtol=tolerance["rtol"],
+        outputs, expected, atol=tolerance["atol"], rtol=tolerance["rtol"], check_dtype=False
     )
 
 

@@ -22,7 +22,7 @@ class Entry:
     runs_as: Sequence[str]
     """The ops, or the shipped pipeline, that give upstream's result with it."""
     at: str | None = None
-    """How the names of such blocks end. With None, only a user's `prefix` finds one."""
+    """How the names of such blocks end: empty for the whole model, None if they have none."""
     unless: str | None = None
     """A tensor whose presence shows that the file is of another model."""
     tensors: Mapping[str, str] = field(default_factory=dict)

@@ -143,3 +143,24 @@ blocks:
       projection: [linear, single_template_embedding.embedding2d]
       stack: [template_stack, single_template_embedding]
       templates: [template_attention, attention]
+
+  sequence_embedding:
+    runs_as: [sequence_pair_embedding]
+    at: evoformer
+    beside: '(?!(left|right)_single\.|pair_activiations\.)[^.]+'
+    tensors:
+      w_left: left_single.weights
+      b_left: left_single.bias
+      w_right: right_single.weights
+      b_right: right_single.bias
+      w_relative: pair_activiations.weights
+      b_relative: pair_activiations.bias
+      recycle_norm_bias: prev_pair_norm.offset
+      b_recycle: prev_pos_linear.bias
+
+  structure_to_pair:
+    runs_as: [openfold_structure_to_pair]
+    at: evoformer
+    steps:
+      embedding: [sequence_embedding, '']
+      embedder: [template_embedder, template_embedding]

@@ -61,7 +61,9 @@ class Block:
 
         def belongs(name: str) -> bool:
             prefix = max((start for start in beside if name.startswith(start)), key=len)
-            return any(re.match(rf"({child})\.", name[len(prefix) :]) for child in beside[prefix])
+            return any(
+                re.match(rf"({child})(\.|$)", name[len(prefix) :]) for child in beside[prefix]
+            )
 
         unused = (name for name in self.names.under(self.prefix) if name not in self.needed)
         strays = [self.names.headers[name] for name in unused if not belongs(name)]
@@ -123,22 +125,22 @@ def find_blocks(headers: Mapping[str, Header], prefix: str | None = None) -> lis
             block
             for entry in table.blocks.values()
             for scope in names.scopes
-            if entry.at and _ends_with(scope, entry.at)
+            if _ends_with(scope, entry.at)
             if _is_there(block := _laid_over(names, entry, scope))
         ]
         unexpected = [
             block
             for scope in anywhere
             for entry in table.blocks.values()
-            if not (entry.at and _ends_with(scope, entry.at))
+            if not _ends_with(scope, entry.at)
             if _is_there(block := _laid_over(names, entry, scope))
         ]
         found += expected + _best_guesses(unexpected, expected)
     return _of_the_likeliest_model(found)
 
 
-def _ends_with(scope: str, ending: str) -> bool:
-    return bool(re.search(rf"(^|\.)({ending})\.$", scope))
+def _ends_with(scope: str, ending: str | None) -> bool:
+    return bool(re.search(rf"(^|\.)({ending})\.$", scope)) if ending else scope == ending
 
 
 def _is_there(block: Block) -> bool:

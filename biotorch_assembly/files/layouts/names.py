@@ -51,8 +51,8 @@ class Names:
 
     @cached_property
     def scopes(self) -> list[str]:
-        """Every start of a name that ends in a dot."""
-        ends = ((name, dot.end()) for name in self._sorted for dot in re.finditer(r"\.", name))
+        """Every start of a name that is empty or ends in a dot."""
+        ends = ((name, dot.end()) for name in self._sorted for dot in re.finditer(r"^|\.", name))
         return list(dict.fromkeys(name[:end] for name, end in ends))
 
     def depth(self, prefix: str) -> int:

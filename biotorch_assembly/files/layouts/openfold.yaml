@@ -140,3 +140,25 @@ blocks:
       projection: [linear, template_pair_embedder.linear]
       stack: [template_stack, template_pair_stack]
       templates: [template_attention, template_pointwise_att]
+
+  sequence_embedding:
+    runs_as: [sequence_pair_embedding]
+    at: ''
+    # These feed only the MSA, or multiply the zeros of the first pass.
+    beside: '(?!(input|recycling)_embedder\.)[^.]+|input_embedder\.linear_(tf|msa)_m|recycling_embedder\.(layer_norm_m|layer_norm_z\.weight|linear\.weight)'
+    tensors:
+      w_left: input_embedder.linear_tf_z_i.weight
+      b_left: input_embedder.linear_tf_z_i.bias
+      w_right: input_embedder.linear_tf_z_j.weight
+      b_right: input_embedder.linear_tf_z_j.bias
+      w_relative: input_embedder.linear_relpos.weight
+      b_relative: input_embedder.linear_relpos.bias
+      recycle_norm_bias: recycling_embedder.layer_norm_z.bias
+      b_recycle: recycling_embedder.linear.bias
+
+  structure_to_pair:
+    runs_as: [openfold_structure_to_pair]
+    at: ''
+    steps:
+      embedding: [sequence_embedding, '']
+      embedder: [template_embedder, template_embedder]
