@@ -71,7 +71,7 @@ def test_every_protein_chain_covers_its_own_sequence(name):
         Path("q.fasta").write_text(read_chain(structure, chain).sequence)
         (template,) = read_target(Path("q.fasta"), [(STRUCTURES / name, chain)]).templates
         atoms = structure.atoms[structure.atoms.chain_id == chain]
-        alpha_carbons = atoms[(atoms.atom_name == "CA") & (atoms.element == "C")]
+        alpha_carbons = atoms[(atoms.atom_name == "CA") & (atoms.res_name != "CA")]
         numbers = dict.fromkeys(zip(alpha_carbons.res_id, alpha_carbons.ins_code, strict=True))
         assert [(r.number, r.insertion) for r in template.partners.values() if r.atoms] == [
             *numbers

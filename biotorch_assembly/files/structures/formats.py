@@ -73,11 +73,12 @@ def _from_pdb(text: str) -> Structure:
 
 
 def _completed(line: str) -> str:
-    """An atom's line with the occupancy and B-factor that biotite needs and some programs omit."""
+    """An atom's line with the columns that biotite needs and some programs omit or misuse."""
     if len(line) < PDB_COORDINATES_END:
         raise ValueError(f"the line {line!r} ends before its coordinates do")
     occupancy = line[PDB_COORDINATES_END:60].strip() or "1"
-    return f"{line[:PDB_COORDINATES_END]}{occupancy:>6}{0:>6}{line[66:]}"
+    # The B-factor and the element are never read, so stand-ins do.
+    return f"{line[:PDB_COORDINATES_END]}{occupancy:>6}{0:>6}{'X':>12}"
 
 
 def _from_mmcif(text: str) -> Structure:
