@@ -128,13 +128,15 @@ class _Unroller:
         if self.calls > MAX_CALLS:
             raise AssemblyError(f"A pipeline runs at most {MAX_CALLS} ops. Lower `repeat`.")
         needed_by = f"Step {prefix[:-1]} ({step.op.name})" if prefix else step.op.name
-        for name, spec in step.op.signature(step.options).held_by("parameters").items():
+        signature = step.op.signature(step.options)
+        read = {step.fields.read.get(name, name) for name in signature.held_by("activations")}
+        for name, spec in signature.held_by("parameters").items():
             if supply is None:
                 raise AssemblyError(
                     f"{needed_by} has no parameters. Name them with {step.key}weights=FILE, or say "
                     f"{step.key}weights=random for untrained ones."
                 )
-            self.parameters[prefix + name] = supply.take(stored + name, spec.axes, needed_by)
+            self.parameters[prefix + name] = supply.take(stored + name, spec.axes, needed_by, read)
         if supply:
             supply.accounted_for.update(stored + n for n in step.op.any_mode.held_by("parameters"))
 

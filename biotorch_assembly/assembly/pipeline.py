@@ -60,7 +60,10 @@ class Pipeline(nn.Module):
 
     def forward(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         parameters = self._parameters_by_name()
-        return self._plan_for(_headers(tensors), parameters).execute(tensors, parameters, self.seed)
+        plan = self._plan_for(_headers(tensors), parameters)
+        if plan.adds_batch_axis:
+            tensors = {name: tensors[name][None] for name in plan.inputs}
+        return plan.execute(tensors, parameters, self.seed)
 
     def notes(self, tensors: Mapping[str, Tensor]) -> list[str]:
         """What a run on these tensors would say: absent masks, unread tensors, unused rounds."""

@@ -1,7 +1,7 @@
 """A pipeline checked against the headers of its tensors, before any of them is read."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -11,7 +11,7 @@ from biotorch_assembly.assembly.config import Config
 from biotorch_assembly.assembly.layout import Layout, lay_out
 from biotorch_assembly.assembly.notes import without_effect
 from biotorch_assembly.assembly.padding import carry_padding
-from biotorch_assembly.assembly.program import Call, Program, State, Value
+from biotorch_assembly.assembly.program import Binding, Call, Instruction, Program, State, Value
 from biotorch_assembly.assembly.scopes import Inputs, given_value
 from biotorch_assembly.assembly.shapes import solve_shapes
 from biotorch_assembly.assembly.supplies import file_paths
@@ -34,6 +34,8 @@ class Plan:
     notes: list[str]
     config_files: list[Path]
     """Checkpoints' own configs, from which options were read."""
+    adds_batch_axis: bool = False
+    """The inputs came without one. Their headers add it, and `execute` expects it."""
 
     @property
     def synthetic_inputs(self) -> bool:
@@ -95,6 +97,11 @@ def make_plan(
         for name, header in (parameters or layout.parameters).items()
     }
     instructions, outputs, wiring_notes = wire(layout, table, parameter_values)
+    if inputs and _lack_batch_axis(instructions):
+        batched = {name: header.transformed("unsqueeze", 0) for name, header in inputs.items()}
+        plan = make_plan(layout, batched, parameters)
+        note = "The inputs have no batch axis, so they count as a batch of 1."
+        return replace(plan, notes=[note, *plan.notes], adds_batch_axis=True)
     drawn = {value for value in parameter_values.values() if not value.header}
     if random_inputs:
         drawn.update(table.values.values())
@@ -124,6 +131,19 @@ def make_plan(
         list(dict.fromkeys(notes)),
         layout.config_files,
     )
+
+
+def _lack_batch_axis(instructions: Sequence[Instruction]) -> bool:
+    """Whether each activation and index that is read from the inputs is just one axis short."""
+    shortfalls = set()
+    for call in (instruction for instruction in instructions if isinstance(instruction, Call)):
+        for name, spec in call.signature.held_by("activations", "structure").items():
+            source = call.floats.get(name) or call.masks[name]
+            values = source.needs() if isinstance(source, Binding) else [source]
+            for value in values:
+                if isinstance(value, Value) and value.header and spec.axes.startswith("B "):
+                    shortfalls.add(len(spec.axes.split()) - len(value.header.shape))
+    return shortfalls == {1}
 
 
 def _is_synthetic(value: Value) -> bool:

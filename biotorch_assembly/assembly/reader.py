@@ -50,7 +50,14 @@ Model = TypeVar("Model", bound=Strict)
 
 def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
     """A file, a shipped name or a mapping, under overrides."""
-    reader, top = _Reader(), Layer(_plain(overrides or {}))
+    try:
+        return _load_config(source, overrides or {})
+    except RecursionError:
+        raise AssemblyError("The config is nested too deeply, or contains itself.") from None
+
+
+def _load_config(source: ConfigSource, overrides: Mapping[str, Any]) -> Config:
+    reader, top = _Reader(), Layer(_plain(overrides))
     layers = reader.expanded([reader.base(source), top])
     if layers is not None:
         names = keys_of(Settings)

@@ -142,6 +142,8 @@ class _Solver:
             _check_kind(value, kind)
         declared = [key for key in call.op.sizes if getattr(call.step.fields, key)]
         advice = "A size that you leave out is read from the files. " * bool(declared) + self.advice
+        if name in call.signature.held_by("parameters") and len(pattern.split()) > 1:
+            advice = f"{name} is [{pattern}], inputs first: is it transposed? {advice}"
         into = spec.into if spec else None
         self._register(_Use(call.label, advice, call.axes, name, pattern, value, into))
 

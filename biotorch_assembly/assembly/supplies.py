@@ -67,17 +67,18 @@ class Supply:
                 prefix += f"{part}."
         return depths
 
-    def take(self, name: str, axes: str, needed_by: str) -> Header | None:
+    def take(self, name: str, axes: str, needed_by: str, inputs: set[str]) -> Header | None:
         self.used.add(name)
         if self.headers is None:
             return None
         if name not in self.headers:
             step = name.rpartition(".")[0]
             nearby = sorted(self.headers, key=lambda other: not other.startswith(step))
+            swapped = " Are inputs and weights swapped?" * bool(inputs & self.headers.keys())
             raise AssemblyError(
                 f"{needed_by} needs the parameter {name} [{axes}], which is not in {self.label}. "
-                f"It holds {listing(nearby) or 'nothing'}. Name a file that has it, or say "
-                f"{self.key.removeprefix('example.')}weights=random."
+                f"It holds {listing(nearby) or 'nothing'}.{swapped} Name a file that has it, or "
+                f"say {self.key.removeprefix('example.')}weights=random."
             )
         return self.headers[name]
 

@@ -117,6 +117,9 @@ def model(tmp_path_factory):
     return Model(tmp_path_factory.mktemp("ESMFold2"))
 
 
-@pytest.mark.parametrize("part", [decoder, encoder, pair_stack, outer_product_mean])
+PARTS = [decoder, encoder, pair_stack, outer_product_mean]
+
+
+@pytest.mark.parametrize("part", PARTS)
 def test_values_and_gradients(model, part):
     assert {n: error for n, error in errors(model, part).items() if not error < TOLERANCE} == {}

@@ -147,6 +147,7 @@ blocks:
   sequence_embedding:
     runs_as: [sequence_pair_embedding]
     at: evoformer
+    unless: evoformer.~_relative_encoding.position_activations.weights
     beside: '(?!(left|right)_single\.|pair_activiations\.)[^.]+'
     tensors:
       w_left: left_single.weights

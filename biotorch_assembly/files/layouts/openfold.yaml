@@ -144,6 +144,7 @@ blocks:
   sequence_embedding:
     runs_as: [sequence_pair_embedding]
     at: ''
+    unless: template_embedder.template_pair_embedder.dgram_linear.weight
     # These feed only the MSA, or multiply the zeros of the first pass.
     beside: '(?!(input|recycling)_embedder\.)[^.]+|input_embedder\.linear_(tf|msa)_m|recycling_embedder\.(layer_norm_m|layer_norm_z\.weight|linear\.weight)'
     tensors:
