@@ -1,67 +1,83 @@
-"""The four primitives in plain, untiled PyTorch: each formula as one would first write it.
+"""The ops in plain, untiled PyTorch: each formula as one would first write it.
 
-They keep the same guarantees about masked payloads, and return the same tensors.
+They take our arguments, keep the same guarantees about masked payloads and return the same tensors.
 """
+
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, einsum
-from torch.nn.functional import layer_norm, rms_norm, silu
+from torch.nn.functional import layer_norm, linear, rms_norm, silu
 
 from biotorch_assembly.ops.signature import Tensors
 
+Results = dict[str, Tensor]
 
-def project(x: Tensor, weight: Tensor) -> Tensor:
-    return (x @ weight.flatten(1)).unflatten(-1, weight.shape[1:])
+
+def project(x: Tensor, w: Tensors, name: str) -> Tensor:
+    weight, bias = w[f"w_{name}"], w.get(f"b_{name}")
+    flat = linear(x, weight.flatten(1).T, None if bias is None else bias.flatten())
+    return flat.unflatten(-1, weight.shape[1:])
+
+
+def norm(x: Tensor, w: Tensors, name: str = "norm") -> Tensor:
+    return layer_norm(x, x.shape[-1:], w[f"{name}_scale"], w[f"{name}_bias"])
+
+
+def is_full(keep: Tensor) -> bool:
+    """A full mask is skipped, so it costs the baseline nothing. A compiler fuses it instead."""
+    return not torch.compiler.is_compiling() and bool(keep.all())
 
 
 def clean(x: Tensor, keep: Tensor) -> Tensor:
-    """Masked payloads become zeros. A full mask is skipped, so it costs the baseline nothing."""
-    return x if keep.all() else torch.where(keep[..., None], x, 0)
+    return x if is_full(keep) else torch.where(keep[..., None], x, 0)
 
 
 def softmax_over(logits: Tensor, keep: Tensor) -> Tensor:
-    if keep.all():
+    if is_full(keep):
         return logits.softmax(-1)
     return logits.masked_fill(~keep, torch.finfo(logits.dtype).min).softmax(-1) * keep
 
 
-def template_attention(x: Tensors, w: Tensors, masks: Tensors) -> list[Tensor]:
+def real_pairs(pair_mask: Tensor) -> Tensor:
+    residues = pair_mask.any(1) | pair_mask.any(2)
+    return residues[:, :, None] & residues[:, None]
+
+
+def template_pair_attention(
+    x: Tensors, w: Tensors, masks: Tensors, mode: str = "attention"
+) -> Results:
     usable = masks["template_mask"] & masks["pair_mask"][:, None]
     occupied = usable.any(1)
     template = clean(x["template"], usable)
-    q = project(clean(x["query"], occupied), w["w_q"])
-    k, v = project(template, w["w_k"]), project(template, w["w_v"])
-    logits = einsum("bijhd,btijhd->bijht", q, k) / q.shape[-1] ** 0.5
-    weights = softmax_over(logits, usable.movedim(1, 3)[:, :, :, None])
-    mixed = einsum("bijht,btijhv->bijhv", weights, v).flatten(3)
-    return [clean(mixed @ w["w_out"] + w["b_out"], occupied), weights]
+    if mode == "mean":
+        weights = usable / (usable.sum(1, keepdim=True, dtype=template.dtype) + 1e-7)
+        update = project((weights[..., None] * template).sum(1).relu(), w, "mean")
+    else:
+        q = project(clean(x["query"], occupied), w, "q")
+        k, v = project(template, w, "k"), project(template, w, "v")
+        logits = einsum("bijhd,btijhd->bijht", q, k) / q.shape[-1] ** 0.5
+        weights = softmax_over(logits, usable.movedim(1, 3)[:, :, :, None])
+        update = project(einsum("bijht,btijhv->bijhv", weights, v).flatten(3), w, "out")
+    return {"update": clean(update, occupied), "weights": weights}
 
 
-def template_mean(x: Tensors, w: Tensors, masks: Tensors) -> list[Tensor]:
-    usable = masks["template_mask"] & masks["pair_mask"][:, None]
-    weights = usable / (usable.sum(1, keepdim=True) + 1e-7)
-    mean = (weights[..., None] * clean(x["template"], usable)).sum(1)
-    return [clean(mean.relu() @ w["w_mean"] + w["b_mean"], usable.any(1)), weights]
-
-
-def msa_attention(inputs: Tensors, w: Tensors, masks: Tensors) -> list[Tensor]:
-    def norm(x: Tensor, name: str) -> Tensor:
-        return layer_norm(x, x.shape[-1:], w[f"{name}_scale"], w[f"{name}_bias"])
-
-    x = norm(inputs["features"], "norm")
-    beta = norm(inputs["bias_features"], "bias_norm") @ w["w_bias"]
+def sequence_weighted_msa_attention(inputs: Tensors, w: Tensors, masks: Tensors) -> Results:
+    x = norm(inputs["features"], w)
+    beta = norm(inputs["bias_features"], w, "bias_norm") @ w["w_bias"]
     scale = w["w_q"].shape[-1] ** -0.5
-    target = project(x[:, 0], w["w_sequence_q"]) + w["b_sequence_q"]
-    sequence_k = project(x, w["w_sequence_k"]) + w["b_sequence_k"]
+    target, sequence_k = project(x[:, 0], w, "sequence_q"), project(x, w, "sequence_k")
     r = einsum("bihd,bsihd->bsih", target * scale, sequence_k).softmax(1) * masks["sequence_keep"]
-    q, k, v = (project(x, w[name]) for name in ("w_q", "w_k", "w_v"))
+    q, k, v = (project(x, w, name) for name in "qkv")
     attention = (einsum("bsihd,bsjhd->bijh", q * r[..., None], k) * scale + beta).softmax(2)
-    gate = (project(x, w["w_gate"]) + w["b_gate"]).sigmoid()
-    mixed = einsum("bijh,bsjhd->bsihd", attention, v)
-    return [(gate * mixed).flatten(3) @ w["w_out"] + w["b_out"]]
+    gated = project(x, w, "gate").sigmoid() * einsum("bijh,bsjhd->bsihd", attention, v)
+    return {"update": project(gated.flatten(3), w, "out")}
 
 
-def atom_decoder(inputs: Tensors, w: Tensors, masks: Tensors, structure: Tensors) -> list[Tensor]:
+def esmfold2_atom_attention_decoder(
+    inputs: Tensors, w: Tensors, masks: Tensors, structure: Tensors, radius: int
+) -> Results:
     def rms(x: Tensor) -> Tensor:
         return rms_norm(x, x.shape[-1:], eps=1e-5)
 
@@ -69,27 +85,102 @@ def atom_decoder(inputs: Tensors, w: Tensors, masks: Tensors, structure: Tensors
         low, high = u.chunk(2, -1)
         return u * cos[:, :, None] + torch.cat([-high, low], -1) * sin[:, :, None]
 
-    batch, atoms = masks["valid"].shape
-    item = torch.arange(batch)[:, None]
+    item, atom = (torch.arange(n, device=masks["valid"].device) for n in masks["valid"].shape)
+    item = item[:, None]
     token = structure["atom_to_token"].clamp(0, inputs["token"].shape[1] - 1)
-    key = structure["key_index"].clamp(0, atoms - 1)
+    key = structure["key_index"].clamp(0, len(atom) - 1)
     usable = masks["valid"] & (token == structure["atom_to_token"])
     usable = usable & masks["token_valid"][item, token]
     allowed = masks["window_mask"] & (key == structure["key_index"])
     allowed = allowed & usable[..., None] & usable[item[..., None], key]
+    if radius >= 0:
+        allowed = allowed & ((key - atom[:, None]).abs() <= radius)
 
     x = (clean(inputs["token"], masks["token_valid"]) @ w["w_token"])[item, token] + inputs["atom"]
     x = clean(x, usable)
     condition, cos, sin = (clean(inputs[n], usable) for n in ("condition", "rope_cos", "rope_sin"))
     shift1, scale1, gate1, shift2, scale2, gate2 = (silu(condition) @ w["w_mod"]).chunk(6, -1)
     y = rms(x) * (1 + scale1) + shift1
-    q, k = rotate(rms(project(y, w["w_q"]))), rotate(rms(project(y, w["w_k"])))
+    q, k = rotate(rms(project(y, w, "q"))), rotate(rms(project(y, w, "k")))
     logits = einsum("bahd,bakhd->bhak", q, k[item[..., None], key]) / q.shape[-1] ** 0.5
     attention = softmax_over(logits, allowed[:, None])
-    mixed = einsum("bhak,bakhd->bahd", attention, project(y, w["w_v"])[item[..., None], key])
-    gated = project(y, w["w_value_gate"]).sigmoid() * mixed
+    mixed = einsum("bhak,bakhd->bahd", attention, project(y, w, "v")[item[..., None], key])
+    gated = project(y, w, "value_gate").sigmoid() * mixed
     x = x + gate1 * (gated.flatten(2) @ w["w_attention_out"])
     z = rms(x) * (1 + scale2) + shift2
     hidden = x + gate2 * ((silu(z @ w["w_ff_gate"]) * (z @ w["w_ff_up"])) @ w["w_ff_out"])
-    normed = layer_norm(hidden, hidden.shape[-1:], w["readout_scale"], w["readout_bias"])
-    return [hidden, attention, clean(normed @ w["w_readout"], usable)]
+    update = clean(norm(hidden, w, "readout") @ w["w_readout"], usable)
+    return {"hidden": hidden, "attention": attention, "position_update": update}
+
+
+def triangle_multiplication(
+    inputs: Tensors, w: Tensors, masks: Tensors, direction: str, bias: bool = True
+) -> Results:
+    real = real_pairs(masks["pair_mask"])
+    x = norm(clean(inputs["pair"], real), w)
+    a, b = (
+        clean(project(x, w, f"{side}_gate").sigmoid() * project(x, w, side), masks["pair_mask"])
+        for side in "ab"
+    )
+    p = einsum("bikf,bjkf->bijf" if direction == "outgoing" else "bkif,bkjf->bijf", a, b)
+    update = project(x, w, "gate").sigmoid() * project(norm(p, w, "out_norm"), w, "out")
+    return {"update": clean(update, real)}
+
+
+def triangle_attention(
+    inputs: Tensors, w: Tensors, masks: Tensors, node: str, bias: bool = True
+) -> Results:
+    def turned(x: Tensor) -> Tensor:
+        return x.transpose(1, 2) if node == "ending" else x
+
+    mask = turned(masks["pair_mask"])
+    real = real_pairs(mask)
+    x = norm(clean(turned(inputs["pair"]), real), w)
+    q, k, v = (project(x, w, name) for name in "qkv")
+    beta = (x @ w["w_bias"]).movedim(3, 1)[:, None]
+    logits = einsum("bijhd,bikhd->bihjk", q / q.shape[-1] ** 0.5, k) + beta
+    attention = softmax_over(logits, mask[:, :, None, None])
+    gated = project(x, w, "gate").sigmoid() * einsum("bihjk,bikhd->bijhd", attention, v)
+    return {"update": turned(clean(project(gated.flatten(3), w, "out"), real))}
+
+
+def transition(
+    inputs: Tensors, w: Tensors, masks: Tensors, activation: str = "relu", bias: bool = True
+) -> Results:
+    real = real_pairs(masks["pair_mask"])
+    x = norm(clean(inputs["pair"], real), w)
+    up = project(x, w, "up")
+    hidden = up.relu() if activation == "relu" else silu(project(x, w, "gate")) * up
+    return {"update": clean(project(hidden, w, "out"), real)}
+
+
+def outer_product_mean(inputs: Tensors, w: Tensors, masks: Tensors) -> Results:
+    real = real_pairs(masks["pair_mask"])
+    keep = masks["msa_mask"] & real.any(1)[:, None]
+    x = norm(clean(inputs["msa"], keep), w)
+    a, b = (clean(project(x, w, side), keep) for side in "ab")
+    count = keep.to(x.dtype).mT @ keep.to(x.dtype)
+    outer = einsum("bsif,bsjg->bijfg", a, b).flatten(3)
+    return {"update": clean(project(outer, w, "out") / (count[..., None] + 1e-3), real)}
+
+
+def pair_pipeline(
+    steps: list[tuple[Any, Tensors, Mapping[str, Any]]], inputs: Tensors, masks: Tensors
+) -> Results:
+    """Add each step's update to the pair. A step is a function, its parameters and its options."""
+    pair_mask = {"pair_mask": masks["pair_mask"]}
+    pair = clean(inputs["pair"], real_pairs(masks["pair_mask"]))
+    for function, w, options in steps:
+        if function.__name__ == "template_pair_attention":
+            results = function({"template": inputs["template"], "query": pair}, w, masks, **options)
+        else:
+            results = function({"pair": pair}, w, pair_mask, **options)
+        pair = pair + named(results, ["update", "weights"])["update"]
+    return {"pair": pair}
+
+
+def named(results: Any, names: list[str]) -> Results:
+    """A function's results by name, whether it returns a dict, a tuple or one tensor."""
+    if isinstance(results, dict):
+        return results
+    return dict(zip(names, [results] if isinstance(results, Tensor) else results, strict=False))
