@@ -86,7 +86,7 @@ def _trunk_work(s: Sizes) -> float:
 PAIR = {"pair": "B N N C", "pair_mask": "B N N"}
 TEMPLATE = {"template": "B T N N Ct", "template_mask": "B T N N", "pair_mask": "B N N"}
 ATOMS = {"atom": "B A C", "condition": "B A C", "token": "B tokens Ct", "atom_to_token": "B A"}
-ATOMS |= {"valid": "B A", "token_valid": "B tokens"}
+ATOMS |= {"valid": "B A", "token_valid": "B tokens", "rope_cos": "B A R", "rope_sin": "B A R"}
 TRUNK_WIDTHS = {"C": 128, "H": 4, "D": 32}
 TEMPLATE_WIDTHS = {"C": 128, "Ct": 64, "Ht": 4, "Dt": 16}
 # R is the head width where it must be even, for the rotary embedding.
@@ -130,8 +130,7 @@ SUBJECTS = {
         {"op": "esmfold2_atom_attention_decoder", "radius": RADIUS},
         lambda s: _atom_keys(s) | {"token_channels": s.Ct},
         ATOM_WIDTHS,
-        ATOMS
-        | {"rope_cos": "B A R", "rope_sin": "B A R", "key_index": "B A K", "window_mask": "B A K"},
+        ATOMS | {"key_index": "B A K", "window_mask": "B A K"},
         _atom_work,
         ATOM_LENGTHS,
         (3, 2),
@@ -196,9 +195,14 @@ SUBJECTS = {
     ),
     "esmfold2_atom_decoder": Subject(
         {"pipeline": "esmfold2_atom_decoder"},
-        lambda s: {},
+        lambda s: {
+            "steps": {
+                "broadcast": {"token_channels": s.Ct},
+                "layers": _atom_keys(s) | {"repeat": s.depth},
+            }
+        },
         ATOM_WIDTHS,
-        ATOMS | {"ref_pos": "B A 3", "ref_space_uid": "B A"},
+        ATOMS,
         _atom_work,
         [lengths | {"depth": 3} for lengths in ATOM_LENGTHS],
         (3, 2),

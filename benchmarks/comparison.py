@@ -100,7 +100,7 @@ class Contest:
             raise MemoryError
         theirs, peer = entrants[row.peer]
         model = sides.model_for(case, device, peer)
-        pair = sides.ours(case, model, tensors, peer.config if peer else {}), theirs
+        pair = sides.ours(case, model, tensors, peer.options if peer else {}), theirs
 
         mine, other = (self._inspect(side) for side in pair)
         row.disagreements = disagreements(mine.samples, other.samples)

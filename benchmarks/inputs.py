@@ -12,7 +12,7 @@ PADDED = {"N": 0.1, "S": 0.1, "A": 0.1, "T": 0.25}
 SCATTERED_KEEP = 0.9
 MASKS = ("_mask", "valid", "_keep")
 # Upstream derives these from the reference conformer, so no gradient is asked of them.
-CONSTANTS = ("rope_cos", "rope_sin", "ref_pos")
+CONSTANTS = ("rope_cos", "rope_sin")
 
 
 def dtype_of(case: Case) -> torch.dtype:
@@ -26,10 +26,10 @@ def shape_of(case: Case, axes: str) -> list[int]:
 def payloads(case: Case, device: str) -> dict[str, Tensor]:
     """Activations and indices."""
     torch.manual_seed(0)
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, axes in case.subject.tensors.items():
         shape = shape_of(case, axes)
-        if name in ("atom_to_token", "ref_space_uid"):
+        if name == "atom_to_token":
             tensor = (torch.arange(shape[1]) // ATOMS_PER_TOKEN).repeat(shape[0], 1)
         elif name == "key_index" and case.edge == "scattered_keys":
             tensor = torch.randint(shape[1], shape)
@@ -53,7 +53,7 @@ def payloads(case: Case, device: str) -> dict[str, Tensor]:
 def masks(case: Case, kind: str, device: str) -> dict[str, Tensor]:
     """`full`; `ragged`, padded at the ends as a batch is; or `scattered`."""
     torch.manual_seed(1)
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, axes in case.subject.tensors.items():
         if not name.endswith(MASKS):
             continue

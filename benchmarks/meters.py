@@ -93,7 +93,7 @@ class Ceilings(NamedTuple):
 
 def ceilings(dtype: torch.dtype, threads: int, device: str) -> Ceilings:
     def best(function: Callable[[], object]) -> float:
-        return min(min(take_turns([lambda: timed(function)[1]], 0.3, 3)))
+        return min(seconds for (seconds,) in take_turns([lambda: timed(function)[1]], 0.3, 3))
 
     torch.set_num_threads(threads)
     size = 1024 if device == "cpu" else 8192

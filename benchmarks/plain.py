@@ -3,7 +3,7 @@
 They take our arguments, keep the same guarantees about masked payloads and return the same tensors.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -165,7 +165,7 @@ def outer_product_mean(inputs: Tensors, w: Tensors, masks: Tensors) -> Results:
 
 
 def pair_pipeline(
-    steps: list[tuple[Any, Tensors, Mapping[str, Any]]], inputs: Tensors, masks: Tensors
+    steps: Sequence[tuple[Any, Tensors, Mapping[str, Any]]], inputs: Tensors, masks: Tensors
 ) -> Results:
     """Add each step's update to the pair. A step is a function, its parameters and its options."""
     pair_mask = {"pair_mask": masks["pair_mask"]}

@@ -74,13 +74,15 @@ def randomise(module: nn.Module, device: str) -> None:
 
 def model_for(case: Case, device: str, peer: Peer | None = None) -> Pipeline:
     """With the peer's weights, read from its `state_dict` as a user's checkpoint would be."""
-    config = case.config | case.subject.keys(case.sizes) | {"device": device}
+    config = case.config | case.subject.keys(case.sizes)
     if peer is None:
-        return biotorch_assembly.assemble(config, weights="random").to(dtype_of(case))
+        return biotorch_assembly.assemble(config, weights="random").to(device, dtype_of(case))
     with TemporaryDirectory() as folder:
         file = Path(folder, "peer.safetensors")
         save_file(peer.module.state_dict(), file)
-        return biotorch_assembly.assemble(config, weights=str(file), **peer.config)
+        return biotorch_assembly.assemble(
+            peer.loads_as or config | peer.options, weights=str(file), device=device
+        )
 
 
 def ours(case: Case, model: Pipeline, tensors: Tensors, options: Config) -> Side:
@@ -103,6 +105,7 @@ def through_functions(
             for path, op, keywords in _steps(case)
         ]
         return Side(partial(plain.pair_pipeline, steps, floats, masks), list(w.values()))
+    w = {name.rpartition(".")[2]: x for name, x in w.items()}  # See `Peer.loads_as`.
     options = case.config | options
     op = options.pop("op")
     call = partial(getattr(library, op), floats, w, masks, *filter(None, [indices]), **options)
@@ -129,9 +132,10 @@ def variants(peer: Peer, output: str, tensors: Tensors) -> dict[str, Side]:
             result.reset = lambda: own.update(pair=prepared["pair"].clone())
         return result
 
+    ways: dict[str, Config] = {"eager": {}, **peer.variants}
     prepared = peer.prepare(tensors)
     parameters: list[Tensor] = list(peer.module.parameters())
-    return {name: side(keywords) for name, keywords in ({"eager": {}} | peer.variants).items()}
+    return {name: side(keywords) for name, keywords in ways.items()}
 
 
 def compiled(side: Side) -> Side:

@@ -1,8 +1,9 @@
 """The upstream classes that compute each subject, and the ways in which each can be run."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -36,8 +37,10 @@ class Peer:
     """Takes the prepared tensors, and the keywords of a variant."""
     variants: dict[str, Config] = field(default_factory=dict)
     """Besides eager, which has no keywords."""
-    config: Config = field(default_factory=dict)
-    """What our side needs to compute the same."""
+    options: Config = field(default_factory=dict)
+    """What our op needs to compute the same."""
+    loads_as: Config | None = None
+    """The config that reads the module's `state_dict`, if the subject's own does not."""
     prepare: Callable[[Tensors], Tensors] = float_masks
     """Not timed: puts masks in the form that upstream keeps them in."""
     takes_masks: bool = True
@@ -45,6 +48,7 @@ class Peer:
 
 def use_checkouts(folder: Path) -> None:
     """Make the checkouts importable, without the `__init__` that imports all of OpenFold."""
+    warnings.filterwarnings("ignore", "Using a non-tuple sequence", module="openfold")
     sys.path.append(str(folder / "site"))
     for name, path in CHECKOUTS.items():
         if (folder / path).is_dir():
@@ -119,8 +123,11 @@ def _openfold(case: Case) -> Iterator[Peer]:
             yield Peer("OpenFold", module, _on(module, "msa", "msa_mask"), variants)
         case "template_to_trunk":
             block = partial(model("evoformer").PairStack, s.C, s.C, s.D, s.H, 4, 0, False, INF, 0)
-            blocks = nn.ModuleList(block() for _ in range(s.depth))
-            module = nn.ModuleDict({"templates": templates, "trunk": blocks})
+            blocks = [block() for _ in range(s.depth)]
+            # Named as in the whole model.
+            layers = nn.ModuleList(nn.ModuleDict({"pair_stack": block}) for block in blocks)
+            evoformer = nn.ModuleDict({"blocks": layers})
+            module = nn.ModuleDict({"template_pointwise_att": templates, "evoformer": evoformer})
             yield Peer("OpenFold", module, template_to_trunk, chunks | _in_place(case, chunks))
 
 
@@ -153,6 +160,10 @@ def _rfdiffusion(case: Case) -> Iterator[Peer]:
             module.seq_weight.dropout = dropout = _GivenDropout()
             forward = _on(module, "features", "bias_features")
             yield Peer("RFdiffusion", module, forward, prepare=dropout.take)
+
+
+def _residues_first(x: Tensors) -> Tensors:
+    return float_masks({name: x[name].transpose(1, 2).contiguous() for name in ("msa", "msa_mask")})
 
 
 def _transformers(case: Case) -> Iterator[Peer]:
@@ -188,7 +199,8 @@ def _transformers(case: Case) -> Iterator[Peer]:
         case "outer_product_mean":
             encoder = {"hidden_size": s.Cm, "outer_hidden_size": s.F}
             module = classes().EsmFold2OuterProductMean(config(msa_encoder=encoder))
-            yield esmfold2(module, "msa", "msa_mask", bias=False, average="esmfold2")
+            peer = esmfold2(module, "msa", "msa_mask", bias=False, average="esmfold2")
+            yield replace(peer, prepare=_residues_first)
         case "esmfold2_pair_stack":
             stack = config(pair_transition_intermediate_size=4 * s.C)
             yield esmfold2(classes().EsmFold2PairUpdateStack(stack, s.depth), "pair", "pair_mask")
@@ -202,10 +214,6 @@ def _atom_decoder(case: Case, classes: Any) -> Peer:
     def prepare(x: Tensors) -> Tensors:
         encoder = SimpleNamespace(config=config)
         mask = classes.EsmFold2AtomEncoder.build_attention_mask(encoder, x["valid"], x["atom"])
-        if "ref_pos" in x:
-            rotary = classes.EsmFold2RotaryEmbedding(atoms)
-            cos, sin = rotary(x["ref_pos"], x["ref_space_uid"], x["atom"].dtype)
-            x = {**x, "rope_cos": cos, "rope_sin": sin}
         return {**x, "window": mask}
 
     def forward(x: Tensors) -> Tensor:
@@ -213,13 +221,13 @@ def _atom_decoder(case: Case, classes: Any) -> Peer:
         return module(x["token"], x["atom"], x["condition"], x["window"], rope, x["atom_to_token"])
 
     config = classes.EsmFold2Config(sliding_window=2 * RADIUS, attn_implementation="sdpa")
-    atoms = config.structure_head.diffusion_module.atom_encoder
-    atoms.num_hidden_layers = case.sizes.depth
+    config.structure_head.diffusion_module.atom_encoder.num_hidden_layers = case.sizes.depth
     module = classes.EsmFold2AtomDecoder(config)
-    ours = {}
+    peer = Peer("ESMFold2", module, forward, prepare=prepare)
     if "op" in case.config:
-        module.norm.eps = ours["eps"] = 1e-6  # Our op has one eps for all its norms.
-    return Peer("ESMFold2", module, forward, config=ours, prepare=prepare)
+        module.norm.eps = peer.options["eps"] = 1e-6  # Our op has one eps for all its norms.
+        peer.loads_as = {"pipeline": "esmfold2_atom_decoder"}
+    return peer
 
 
 BUILDERS = {"openfold": _openfold, "rfdiffusion": _rfdiffusion, "transformers": _transformers}
