@@ -137,7 +137,7 @@ class Contest:
         twins = {
             name.replace("eager", "compiled"): Entrant(sides.compiled(side), peer)
             for name, (side, peer) in entrants.items()
-            if name.endswith("eager")
+            if name.endswith("eager") and settings.compile != "none"
         }
         pool = entrants | twins
         names = [name for name in pool if settings.variant and settings.variant in name]
@@ -145,7 +145,7 @@ class Contest:
             for name, (side, _) in entrants.items():
                 self._try(name, side)
             ranked = sorted(twins, key=lambda name: self.trial[name.replace("compiled", "eager")])
-            count = {"none": 0, "fastest": 1 if peers else 0, "all": None}[settings.compile]
+            count = None if settings.compile == "all" else 1 if peers else 0
             names = [*entrants, *ranked[:count]]
         for name in names:
             self._try(name, pool[name].side)
@@ -157,7 +157,9 @@ class Contest:
         timer = partial(side.seconds, *self.arguments)
         try:
             if name.endswith("compiled"):
-                timer()
+                with torch.compiler.set_stance("default"):
+                    timer()
+                torch.compiler.set_stance("fail_on_recompile")  # It would count as the peer's time.
             first = timer()  # It may be cold, so a fast variant gets more.
             more = meters.take_turns([timer], TRIAL_SECONDS) if first < SLOW_SECONDS else []
             self.trial[name] = min([first, *map(min, more)])

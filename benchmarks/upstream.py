@@ -12,6 +12,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import Mock
 
+import torch
 from torch import Tensor, nn
 
 from benchmarks.cases import RADIUS, Case, Config
@@ -149,8 +150,13 @@ def _rfdiffusion(case: Case) -> Iterator[Peer]:
         template = x["template"].movedim(1, 3).flatten(0, 2)
         return module(x["query"].reshape(-1, 1, s.C), template, template).view_as(x["query"])
 
+    def classes() -> Any:
+        source: Any = import_module("rfdiffusion.Attention_module")
+        contract = import_module("opt_einsum").contract  # It would break the compiled graph.
+        source.einsum = lambda *x: (torch.einsum if torch.compiler.is_compiling() else contract)(*x)
+        return source
+
     s = case.sizes
-    classes = partial(import_module, "rfdiffusion.Attention_module")
     match case.name:
         case "template_attention":
             module = classes().Attention(s.C, s.Ct, s.Ht, s.Dt, s.C)
