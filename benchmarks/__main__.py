@@ -60,7 +60,7 @@ def parse(arguments: list[str] | None) -> Namespace:
     add("--seconds", type=float, default=1.5, help="of turns per row; default: %(default)s")
     add("--rounds", type=int, default=1, help="the fewest turns per row; default: %(default)s")
     add("--threads", type=int, default=torch.get_num_threads())
-    add("--device", default="cpu")
+    add("--device", choices=["cpu", "cuda"], default="cpu")
     settings = parser.parse_intermixed_args(arguments)
     settings.group = GROUPS if "all" in (settings.group or ()) else settings.group or ["table"]
     checkouts = upstream.CHECKOUTS.values()

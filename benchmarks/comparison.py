@@ -61,6 +61,9 @@ def compare(case: Case, settings: Namespace) -> list[Row]:
         upstream.use_checkouts(settings.peers)
     if settings.device == "cpu":
         meters.limit_memory()
+    # Our tiling frees such a block, after which glibc keeps temporaries on the heap. Chunked peers
+    # gain from that too, so their trial gets it as well.
+    torch.empty(31 << 20, dtype=torch.uint8)
     rows = [Row(masks) for masks in case.masks]
     contest = None
     for row in rows:
