@@ -18,7 +18,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 benchmark: $(INSTALLED)
-	$(BIN)/python -m benchmarks.primitives
+	$(BIN)/python -m benchmarks
 
 # The tests fail if one of these is out of date.
 generated: $(INSTALLED)
