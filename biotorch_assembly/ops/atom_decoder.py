@@ -10,6 +10,8 @@ from biotorch_assembly.ops.atom_layer import (
     EVEN_HEAD_DIM,
     LAYER,
     LAYER_SIZES,
+    LOGITS,
+    PUBLISHED,
     Radius,
     apply_layer,
     atom_spec,
@@ -30,6 +32,7 @@ READOUT = signature(
     READOUT,
     sizes={"batch": "B", "atoms": "A", "channels": "C"},
     source="ESMFold2, the output of the atom decoder",
+    published=PUBLISHED,
 )
 def atom_readout(
     activations: Tensors, parameters: Tensors, masks: Tensors, eps: Epsilon = 1e-5
@@ -58,6 +61,8 @@ def atom_readout(
     sizes=LAYER_SIZES | TOKEN_SIZES,
     even=EVEN_HEAD_DIM,
     source="ESMFold2, the atom decoder with one layer",
+    published=PUBLISHED,
+    logits=LOGITS,
 )
 def esmfold2_atom_attention_decoder(
     activations: Tensors,

@@ -68,6 +68,10 @@ LAYER_SIZES = {
     "head_dim": "D",
     "hidden_channels": "F",
 }
+PUBLISHED = {"B": 1, "A": 2048, "K": 129, "N": 256}
+PUBLISHED |= {"C": 128, "Cc": 128, "Ct": 768, "H": 4, "D": 32, "F": 256}
+# Queries and keys are normalised, so only the rotation can scale their product.
+LOGITS = ["rope_cos", "rope_sin"]
 EVEN_HEAD_DIM = {"D": "rotary embedding pairs channel d with d + D/2"}
 
 
@@ -171,6 +175,8 @@ def _allowed_slots(
     even=EVEN_HEAD_DIM,
     source="ESMFold2, a layer of the atom encoder and decoder",
     with_extras=apply_layer,
+    published=PUBLISHED,
+    logits=LOGITS,
 )
 def atom_attention_layer(
     activations: Tensors,

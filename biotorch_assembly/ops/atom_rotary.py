@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from biotorch_assembly.compute.masking import zero_excluded
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.ops.atom_layer import EVEN_HEAD_DIM, atom_spec
+from biotorch_assembly.ops.atom_layer import EVEN_HEAD_DIM, PUBLISHED, atom_spec
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.signature import Options, Spec, Tensors, signature
 
@@ -41,6 +41,7 @@ def _require_room_for_angles(options: Options) -> None:
     even=EVEN_HEAD_DIM,
     source="ESMFold2, the 3D rotary embedding",
     check_options=_require_room_for_angles,
+    published=PUBLISHED,
 )
 def atom_rotary(
     activations: Tensors,

@@ -9,7 +9,7 @@ from torch.nn.functional import embedding
 
 from biotorch_assembly.compute.masking import zero_excluded
 from biotorch_assembly.compute.products import linear
-from biotorch_assembly.ops.atom_layer import atom_spec
+from biotorch_assembly.ops.atom_layer import PUBLISHED, atom_spec
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.signature import Spec, Tensors, signature
 
@@ -39,6 +39,7 @@ TokenCount = Annotated[
     BROADCAST | signature(outputs={"update": atom_spec("C"), "usable": Spec("B A", kind="mask")}),
     sizes=TOKEN_SIZES,
     source="ESMFold2, the input of the atom decoder",
+    published=PUBLISHED,
 )
 def token_broadcast(
     activations: Tensors, parameters: Tensors, masks: Tensors, structure: Tensors
@@ -68,6 +69,7 @@ def token_broadcast(
     ),
     sizes=TOKEN_SIZES,
     source="ESMFold2, the output of the atom encoder",
+    published=PUBLISHED,
 )
 def token_pooling(
     activations: Tensors,

@@ -33,6 +33,8 @@ class Op:
     source: str
     with_extras: Callable[..., Tensors] | None
     check_options: Callable[[Options], None]
+    published: Mapping[str, int]
+    logits: Collection[str]
 
     @property
     def name(self) -> str:
@@ -64,6 +66,10 @@ class Op:
     def options_model(self) -> type[BaseModel]:
         config = ConfigDict(allow_inf_nan=False)
         return create_model(self.name, __config__=config, **self.option_fields)
+
+    @cached_property
+    def options_schema(self) -> dict[str, Any]:
+        return self.options_model.model_json_schema()
 
     @cached_property
     def any_mode(self) -> Signature:
@@ -120,6 +126,8 @@ def register_op(
     source: str = "",
     with_extras: Callable[..., Tensors] | None = None,
     check_options: Callable[[Options], None] = lambda options: None,
+    published: Mapping[str, int] | None = None,
+    logits: Collection[str] = (),
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Register a function as an op under its own name, and validate every call of it.
 
@@ -135,6 +143,9 @@ def register_op(
         source: Where the maths was published.
         with_extras: Takes the same arguments and returns the outputs and extras by name.
         check_options: Raises `AssemblyError` for options that are wrong only in combination.
+        published: By axis, the published widths and typical lengths, for `check`.
+        logits: The tensors that scale the logits of a softmax, for `check`, which otherwise tries
+            every tensor that saturates something, gates included.
     """
 
     def register(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -147,6 +158,8 @@ def register_op(
             source,
             with_extras,
             check_options,
+            published or {},
+            logits,
         )
         earlier = REGISTERED.get(op.name)
         # The same module may define an op again, as a notebook cell does.

@@ -126,6 +126,8 @@ def _attend(
     },
     source="RoseTTAFold and RFdiffusion, MSARowAttentionWithBias",
     with_extras=_attend,
+    published={"B": 1, "S": 128, "L": 256, "C": 256, "Cb": 128, "H": 8, "D": 32},
+    logits=["w_sequence_q", "w_q", "w_bias"],
 )
 def sequence_weighted_msa_attention(
     activations: Tensors,

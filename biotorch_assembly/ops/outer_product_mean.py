@@ -46,6 +46,7 @@ InputBias = Annotated[bool, Field(description="Whether `a` and `b` have biases."
         "hidden_channels": "F",
     },
     source="AlphaFold 2, Algorithm 10",
+    published={"B": 1, "S": 128, "N": 256, "Cm": 256, "F": 32, "C": 128},
 )
 def outer_product_mean(
     activations: Tensors,

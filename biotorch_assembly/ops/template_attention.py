@@ -40,12 +40,19 @@ SIZES = {
     "head_dim": "D",
     "value_dim": "V",
 }
+PUBLISHED = {"B": 1, "N": 256, "T": 4, "Cq": 128, "Ct": 64, "H": 4, "D": 16, "V": 16}
 
 Mode = Annotated[Literal["attention", "mean"], Field(description="How templates are combined.")]
 MeanEpsilon = Annotated[float, Field(ge=0, description="Added to the count in mean mode.")]
 
 
-@register_op(TEMPLATES | ATTENTION, sizes=SIZES, source="AlphaFold 2, Algorithm 17")
+@register_op(
+    TEMPLATES | ATTENTION,
+    sizes=SIZES,
+    source="AlphaFold 2, Algorithm 17",
+    published=PUBLISHED,
+    logits=["w_q"],
+)
 def template_pair_cross_attention(
     activations: Tensors, parameters: Tensors, masks: Tensors
 ) -> tuple[Tensor, Tensor]:
@@ -65,6 +72,8 @@ def template_pair_cross_attention(
     when={("mode", "attention"): ATTENTION, ("mode", "mean"): MEAN},
     sizes=SIZES,
     source="AlphaFold 2, Algorithm 17; AlphaFold 3, Algorithm 16",
+    published=PUBLISHED,
+    logits=["w_q"],
 )
 def template_pair_attention(
     activations: Tensors,

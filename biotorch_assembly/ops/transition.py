@@ -23,6 +23,7 @@ Activation = Annotated[Literal["relu", "swiglu"], Field(description="The hidden 
     },
     sizes=PAIR_SIZES | {"hidden_channels": "F"},
     source="AlphaFold 2, Algorithm 15; AlphaFold 3, Algorithm 11",
+    published={"B": 1, "N": 256, "C": 128, "F": 512},
 )
 def transition(
     activations: Tensors,

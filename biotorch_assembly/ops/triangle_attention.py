@@ -107,6 +107,8 @@ def _logit_bias(beta: Tensor, keep: Tensor, real: Tensor) -> Tensor:
     sizes=PAIR_SIZES | {"heads": "H", "head_dim": "D"},
     source="AlphaFold 2, Algorithms 13 and 14",
     with_extras=_attend,
+    published={"B": 1, "N": 256, "C": 128, "H": 4, "D": 32},
+    logits=["w_q", "w_bias"],
 )
 def triangle_attention(
     activations: Tensors,

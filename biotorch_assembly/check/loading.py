@@ -1,0 +1,47 @@
+"""Import the function that `FILE.py:FUNCTION` names."""
+
+import inspect
+import sys
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+
+from biotorch_assembly.check.evaluation import Function, their_traceback
+from biotorch_assembly.errors import AssemblyError, suggest
+from biotorch_assembly.files.existing import require_file
+
+
+def load_function(target: str) -> Function:
+    """Run the file as a module. As under `python FILE.py`, it can import its neighbours."""
+    path, _, name = target.rpartition(":")
+    if not path or not all(part.isidentifier() for part in name.split(".")):
+        raise AssemblyError(f"Cannot read {target}. Write FILE.py:FUNCTION.")
+    file = Path(path).expanduser()
+    require_file(file)
+    module = _run(file.absolute())
+    try:
+        function = attrgetter(name)(module)
+    except AttributeError:
+        functions = [key for key, value in vars(module).items() if inspect.isfunction(value)]
+        raise AssemblyError(f"{file} has no function {name}. {suggest(name, functions)}") from None
+    if not callable(function) or inspect.isclass(function):
+        raise AssemblyError(
+            f"{name} in {file} is not a function. Name one that has the op's signature."
+        )
+    return function
+
+
+def _run(file: Path) -> ModuleType:
+    # Under its own name, an op that it registers is the one that its entry point would.
+    name, taken = file.stem, sys.modules.get(file.stem)
+    if taken and getattr(taken, "__file__", None) != str(file):
+        name = f"checked_{name}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(file)
+    sys.path.append(str(file.parent))
+    try:
+        # From source: cached bytecode misses an edit of equal length within the same second.
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise AssemblyError(f"{file} cannot be imported.\n{their_traceback(error)}") from None
+    return module

@@ -1,0 +1,83 @@
+"""Sets of sizes for an op's axes."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, count
+
+from biotorch_assembly.ops.axes import ANY_AXES
+from biotorch_assembly.ops.declaration import Op
+from biotorch_assembly.ops.signature import Signature, Spec
+
+Sizes = Mapping[str, int]
+
+# Past the usual block sizes and a multiple of none, by how often a tensor repeats the axis.
+LONG = {1: 263, 2: 67, 3: 19}
+
+
+def terms(spec: Spec, sizes: Sizes) -> list[str]:
+    """A term per axis, where `...` stands for as many axes as `sizes` has for it."""
+    leading = " ".join(axis for axis in sizes if axis.startswith(ANY_AXES))
+    return spec.axes.replace(ANY_AXES, leading).split()
+
+
+def length(term: str, sizes: Sizes) -> int:
+    return math.prod(int(name) if name.isdigit() else sizes[name] for name in term.split("*"))
+
+
+def shape(spec: Spec, sizes: Sizes) -> list[int]:
+    return [length(term, sizes) for term in terms(spec, sizes)]
+
+
+def axes_in(specs: Iterable[Spec], leading: int = 2) -> list[str]:
+    """The named axes, with their repeats."""
+    spread = {f"{ANY_AXES}{dim}": 1 for dim in range(leading)}
+    names = (name for spec in specs for term in terms(spec, spread) for name in term.split("*"))
+    return [name for name in names if not name.isdigit()]
+
+
+def fitted(op: Op, sizes: Sizes) -> Sizes:
+    return {axis: size + size % 2 * (axis in op.even) for axis, size in sizes.items()}
+
+
+def unequal(op: Op, signature: Signature, leading: int = 2) -> Sizes:
+    """No two axes alike. The batch and squared axes are short, and what indices reach is long."""
+    inputs = signature.inputs.values()
+    targets = axes_in(Spec(spec.into) for spec in inputs if spec.into)
+    first, *rest = dict.fromkeys(axes_in(inputs, leading) + targets or [ANY_AXES])
+    rest.sort(key=lambda axis: (axis in targets, _power(signature, axis) == 1))
+    sizes: dict[str, int] = {}
+    for axis in [first, *rest]:
+        free = (size for size in chain([2, 4, 3], count(5)) if size not in sizes.values())
+        sizes[axis] = next(size for size in free if size % 2 == 0 or axis not in op.even)
+    return {axis: sizes[axis] for axis in dict.fromkeys([*axes_in(inputs, leading), *sizes])}
+
+
+def reordered(op: Op, sizes: Sizes) -> Iterator[Sizes]:
+    """Short sizes in other orders, so that an axis that was the shorter becomes the longer."""
+    order = sorted(sizes, key=sizes.__getitem__)
+    for split in (len(order) // 3, 2 * len(order) // 3, len(order) - 1):
+        yield fitted(op, {axis: 2 + (split - order.index(axis)) % len(order) % 6 for axis in sizes})
+
+
+def uniform(op: Op, axes: Iterable[str], size: int) -> Sizes:
+    return fitted(op, dict.fromkeys(axes, size))
+
+
+def one_long(op: Op, signature: Signature, axes: Sizes) -> Iterator[Sizes]:
+    """Each axis in turn long, beside short ones."""
+    for axis in axes:
+        power = min(_power(signature, axis), max(LONG))
+        short = {**uniform(op, axes, 2), **({next(iter(axes)): 1} if power > 1 else {})}
+        yield fitted(op, {**short, axis: LONG[power]})
+
+
+def published_widths(op: Op, signature: Signature, axes: Sizes) -> Sizes:
+    """The parameters at their published sizes, and everything else short."""
+    widths = axes_in(signature.held_by("parameters").values())
+    short = uniform(op, axes, 3)
+    return {a: op.published.get(a, short[a]) if a in widths else short[a] for a in axes}
+
+
+def _power(signature: Signature, axis: str) -> int:
+    specs = [*signature.inputs.values(), *signature.results.values()]
+    return max(1, *(axes_in([spec]).count(axis) for spec in specs))

@@ -1,0 +1,158 @@
+"""Put a function through one case, and shrink a case that it fails."""
+
+from dataclasses import dataclass, replace
+
+from biotorch_assembly.check import probes
+from biotorch_assembly.check.cases import Case, Recipe, draw
+from biotorch_assembly.check.comparison import (
+    gradient_name,
+    named,
+    require_close,
+    require_finite,
+    require_zero,
+    rounding_noise,
+)
+from biotorch_assembly.check.effects import require_same, watched
+from biotorch_assembly.check.evaluation import Evaluation, Fault, Function, evaluate
+from biotorch_assembly.check.sizes import fitted
+from biotorch_assembly.ops.declaration import Op
+from biotorch_assembly.ops.signature import Tensors
+
+# A logit of 1e4 carries 1e4 times the rounding into its weight.
+HUGE_SLACK = 1e2
+SHRINK_SEEDS = 2
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A case with the op's own answer to it."""
+
+    recipe: Recipe
+    case: Case
+    """What the function is given."""
+    clean: Case
+    """The same with zeros in place of poison."""
+    expected: Evaluation
+    zeros: Tensors
+    """By result or gradient, the entries that must be exactly 0."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    trial: Trial
+    fault: Fault
+
+
+def prepare(op: Op, recipe: Recipe) -> Trial | None:
+    """None if the op itself does not define the case."""
+    ordinary = case = clean = draw(op, recipe)
+    excluded: Tensors = {}
+    if recipe.huge:
+        case = clean = ordinary.scaled(*recipe.huge)
+    if recipe.poison is not None:
+        if not (excluded := probes.excluded_payloads(ordinary) or {}):
+            return None
+        case, clean = (probes.filled(ordinary, excluded, x) for x in (recipe.poison, 0))
+    if not (expected := probes.answer(clean, recipe.tracked)):
+        return None
+    if recipe.indices == "far":
+        # Far indices are tried only where they are excluded, and not used as numbers.
+        near = probes.answer(draw(op, replace(recipe, indices="outside")), recipe.tracked)
+        if not probes.agree(near, expected, case, 1e-10):
+            return None
+    zeros = {gradient_name(r, x): excluded[x] for r, x in expected.gradients if x in excluded}
+    if recipe.aspect == "zeros" and (usual := probes.answer(ordinary)):
+        # Taken at ordinary magnitudes, where no weight is zero by underflow.
+        zeros |= {n: (x == 0) & (expected.results[n] == 0) for n, x in usual.results.items()}
+    return Trial(recipe, case, clean, expected, zeros)
+
+
+def attempt(function: Function, trial: Trial, effects: list[Fault]) -> Failure | None:
+    """Side effects are added to `effects`, and fail only a trial that is about them."""
+    earlier = len(effects)
+    try:
+        _require_right(watched(function, trial.case.op.arguments, effects), trial)
+    except Fault as fault:
+        if trial.recipe.aspect != "effects" or len(effects) == earlier:
+            return Failure(trial, fault)
+    if trial.recipe.aspect == "effects" and len(effects) > earlier:
+        return Failure(trial, effects[earlier])
+    return None
+
+
+def _require_right(function: Function, trial: Trial) -> None:
+    recipe, case, expected = trial.recipe, trial.case, trial.expected
+    noise = rounding_noise(trial.clean, expected, recipe.tracked)
+    # Many functions take another path when nothing requires a gradient.
+    for tracked in dict.fromkeys([(), recipe.tracked]):
+        got = evaluate(function, case, tracked, expected)
+        if recipe.aspect in ("structure", "effects"):
+            continue
+        if recipe.huge:
+            # The gradient of a saturated softmax is rounding times the factor.
+            require_finite(got, expected, case)
+            require_close(replace(got, gradients={}), expected, case, noise, HUGE_SLACK)
+        else:
+            require_close(got, expected, case, noise)
+        for name, x in named(got, case).items():
+            if name in trial.zeros:
+                require_zero(name, x, trial.zeros[name])
+    if recipe.aspect == "effects":
+        _require_no_memory(function, trial)
+
+
+def _require_no_memory(function: Function, trial: Trial) -> None:
+    """Update the arguments in place, as an optimiser does, and call again with the same objects."""
+    case = trial.case.plain(trial.case.dtype)
+    other = draw(case.op, replace(trial.recipe, seed=trial.recipe.seed + 1, layout=None))
+    arguments = other.arguments()
+    try:
+        first = evaluate(function, other, arguments=arguments).results
+    except Fault:
+        return  # Another property's business.
+    given = {x.untyped_storage().data_ptr() for held in arguments.values() for x in held.values()}
+    kept = {n: x.clone() for n, x in first.items() if x.untyped_storage().data_ptr() not in given}
+    for argument, held in case.arguments().items():
+        for name, x in held.items():
+            arguments[argument][name].copy_(x)
+    again = evaluate(function, case, like=trial.expected, arguments=arguments)
+    for name, x in kept.items():
+        require_same(name, first[name], x, "a later call overwrote this result")
+    again = replace(again, results={name: x.clone() for name, x in again.results.items()})
+    fresh = evaluate(function, case, like=trial.expected)
+    if all(x.isfinite().all() for x in fresh.results.values()):
+        try:
+            require_close(again, fresh, case, rounding_noise(trial.clean, trial.expected, ()))
+        except Fault as fault:
+            raise Fault(f"{fault}, after an earlier call with the same tensor objects") from None
+
+
+def shrink(function: Function, failure: Failure) -> Failure:
+    """Shorten one axis after another, for as long as the function fails in the same way."""
+    op = failure.trial.case.op
+
+    def fails(recipe: Recipe) -> Failure | None:
+        for seed in range(recipe.seed, recipe.seed + SHRINK_SEEDS):
+            trial = prepare(op, replace(recipe, seed=seed))
+            found = trial and attempt(function, trial, [])
+            if found and _kind(found) == _kind(failure):
+                return found
+        return None
+
+    sizes = failure.trial.recipe.sizes
+    for axis in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        recipe = failure.trial.recipe
+        passing, failing = 0, recipe.sizes[axis]
+        while failing - passing > 1:
+            # Most bugs need a size of 1 or 2. Past those, bisect.
+            size = passing + 1 if passing < 2 else (passing + failing) // 2
+            shorter = fitted(op, {**recipe.sizes, axis: size})
+            if shorter[axis] == size and (found := fails(replace(recipe, sizes=shorter))):
+                failure, failing = found, size
+            else:
+                passing = size
+    return failure
+
+
+def _kind(failure: Failure) -> type:
+    return type(failure.fault.__cause__)
