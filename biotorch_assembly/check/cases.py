@@ -19,8 +19,8 @@ FLOATS = ("activations", "parameters")
 
 @dataclass(frozen=True)
 class Recipe:
-    sizes: Sizes
-    options: Options
+    sizes: Sizes = field(hash=False)
+    options: Options = field(hash=False)
     """Only those that the call names."""
     seed: int
     labels: int

@@ -1,6 +1,7 @@
 """Time and memory of a function beside the op's, at published sizes."""
 
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -80,6 +81,7 @@ def _seconds(call: Callable[[], None]) -> float:
 
 def _peak_bytes(call: Callable[[], None]) -> int:
     """The most that torch's allocator holds for the call at once, its results included."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler logs each start and stop.
     with profile(
         activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True
     ) as recorded:

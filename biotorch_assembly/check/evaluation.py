@@ -89,9 +89,10 @@ def evaluate(
             if case.strides:
                 strides = draws.strides("transposed", result.shape, torch.Generator())
                 weights = draws.laid_out(weights, strides)
-            with blamed(f"the backward pass from {name} raised"):
+            with torch.enable_grad(), blamed(f"the backward pass from {name} raised"):
+                loss = (result * weights).sum()
                 found = torch.autograd.grad(
-                    result, [*leaves.values()], weights, retain_graph=True, allow_unused=True
+                    loss, [*leaves.values()], retain_graph=True, allow_unused=True
                 )
         gradients |= {
             (name, leaf): g if g is None else g.detach().to_dense()

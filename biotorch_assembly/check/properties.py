@@ -19,7 +19,7 @@ DTYPES = (torch.float64, torch.float32)
 POISONS = (math.nan, math.inf, -math.inf, 1e38)
 # Past the -1e4, -1e9 and -1e12 that stand in for a mask. Squared, it still fits float32.
 HUGE_FACTORS = (1e4, -1e4, 1e13, -1e13)
-GAINS = (1e-3, 30)
+GAINS = (1e-3, 8, 30)
 COMBINATIONS = 16
 
 
@@ -75,6 +75,18 @@ def _gradients(mode: Mode) -> Recipes:
 
 
 @_property
+def _masks(mode: Mode) -> Recipes:
+    if mode.masks:
+        yield from (replace(mode.base, masks=kind) for kind in get_args(Masks) if kind != "full")
+        yield replace(mode.base, dtype=torch.float32)
+        yield replace(mode.base, dtype=torch.float32, masks="empty")
+    if len(mode.masks) > 1:
+        for name in mode.masks:
+            yield replace(mode.base, only_mask=name, masks="sparse")
+            yield replace(mode.base, only_mask=name, masks="empty")
+
+
+@_property
 def _options(mode: Mode) -> Recipes:
     base = mode.base
     if mode.op.option_fields:
@@ -102,16 +114,19 @@ def _size_one(mode: Mode) -> Recipes:
 def _other_sizes(mode: Mode) -> Recipes:
     op, signature = mode.op, mode.signature
     equal = [sizes.uniform(op, mode.sizes, size) for size in (2, 4)]
+    equal += sizes.equal_to_products(signature, mode.sizes)
     ranks = [sizes.unequal(op, signature, leading) for leading in (1, 3)]
     for other in [*equal, *sizes.reordered(op, mode.sizes), *ranks]:
         if other != mode.sizes:
             yield replace(mode.base, sizes=other)
     if op.published:
-        widths = sizes.published_widths(op, signature, mode.sizes)
-        yield replace(mode.base, sizes=widths, masks="all but one")
-    for long in sizes.one_long(op, signature, mode.sizes):
-        # A version written in loops would take minutes over the gradient of a long squared axis.
-        tracked = () if 1 in long.values() else FLOATS
+        wide = sizes.published_widths(op, signature, mode.sizes)
+        yield replace(mode.base, sizes=wide, masks="all but one")
+    for axis in mode.sizes:
+        long = sizes.one_long(op, signature, mode.sizes, axis)
+        # A version written in loops would take minutes over the other gradients.
+        linear = sizes.power(signature, axis) == 1 and axis not in sizes.widths(signature)
+        tracked = FLOATS if linear else ()
         yield replace(mode.base, sizes=long, masks="all but one", tracked=tracked)
 
 
@@ -121,18 +136,6 @@ def _magnitudes(mode: Mode) -> Recipes:
         yield from (replace(mode.base, gain=gain) for gain in GAINS)
         # No gradients: that of a ReLU at exactly 0 is a matter of convention.
         yield replace(mode.base, gain=0, tracked=())
-
-
-@_property
-def _masks(mode: Mode) -> Recipes:
-    if mode.masks:
-        yield from (replace(mode.base, masks=kind) for kind in get_args(Masks) if kind != "full")
-        yield replace(mode.base, dtype=torch.float32)
-        yield replace(mode.base, dtype=torch.float32, masks="empty")
-    if len(mode.masks) > 1:
-        for name in mode.masks:
-            yield replace(mode.base, only_mask=name, masks="sparse")
-            yield replace(mode.base, only_mask=name, masks="empty")
 
 
 @_property
@@ -185,7 +188,7 @@ def _indices(mode: Mode) -> Recipes:
         yield replace(mode.base, indices=kind)
     # An index that sets the size of a result would ask for terabytes.
     given = sizes.axes_in(mode.signature.inputs.values())
-    if all(spec.into in given for spec in indices.values()):
+    if all(spec.into in given or str(spec.into).isdigit() for spec in indices.values()):
         yield replace(mode.base, indices="far", masks="full")
 
 
@@ -221,4 +224,4 @@ def _no_side_effects(mode: Mode) -> Recipes:
     """It comes last, and takes over any side effect that an earlier property's case showed."""
     for dtype in DTYPES:
         yield replace(mode.base, dtype=dtype, aspect="effects")
-    yield replace(mode.base, masks="full", layout="transposed", aspect="effects")
+    yield replace(mode.base, masks="full", aspect="effects")

@@ -83,9 +83,9 @@ def _setting(trial: Trial) -> str:
         str(case.dtype).removeprefix("torch."),
         *spelt(case.options),
     ]
-    if case.signature.held_by("masks"):
+    if case.signature.held_by("masks") and recipe.masks != "full":
         parts.append(f"{recipe.only_mask or 'masks'}: {recipe.masks}")
-    if case.signature.held_by("structure"):
+    if case.signature.held_by("structure") and recipe.indices != "scattered":
         parts.append(f"indices: {recipe.indices}")
     if recipe.layout:
         parts.append(f"strides: {recipe.layout}")

@@ -44,7 +44,7 @@ def unequal(op: Op, signature: Signature, leading: int = 2) -> Sizes:
     inputs = signature.inputs.values()
     targets = axes_in(Spec(spec.into) for spec in inputs if spec.into)
     first, *rest = dict.fromkeys(axes_in(inputs, leading) + targets or [ANY_AXES])
-    rest.sort(key=lambda axis: (axis in targets, _power(signature, axis) == 1))
+    rest.sort(key=lambda axis: (axis in targets, power(signature, axis) == 1))
     sizes: dict[str, int] = {}
     for axis in [first, *rest]:
         free = (size for size in chain([2, 4, 3], count(5)) if size not in sizes.values())
@@ -63,21 +63,31 @@ def uniform(op: Op, axes: Iterable[str], size: int) -> Sizes:
     return fitted(op, dict.fromkeys(axes, size))
 
 
-def one_long(op: Op, signature: Signature, axes: Sizes) -> Iterator[Sizes]:
-    """Each axis in turn long, beside short ones."""
-    for axis in axes:
-        power = min(_power(signature, axis), max(LONG))
-        short = {**uniform(op, axes, 2), **({next(iter(axes)): 1} if power > 1 else {})}
-        yield fitted(op, {**short, axis: LONG[power]})
+def equal_to_products(signature: Signature, axes: Sizes) -> Iterator[Sizes]:
+    """For each term such as `H*D`, sizes at which every other axis is as long as that product."""
+    specs = [*signature.inputs.values(), *signature.outputs.values()]
+    for term in dict.fromkeys(term for spec in specs for term in spec.axes.split()):
+        if len(factors := axes_in([Spec(term)])) > 1:
+            yield {axis: 2 if axis in factors else 2 ** len(factors) for axis in axes}
+
+
+def one_long(op: Op, signature: Signature, axes: Sizes, axis: str) -> Sizes:
+    """One axis long, beside short ones."""
+    repeats = min(power(signature, axis), max(LONG))
+    batch = {next(iter(axes)): 1} if repeats > 1 else {}
+    return fitted(op, {**uniform(op, axes, 2), **batch, axis: LONG[repeats]})
+
+
+def widths(signature: Signature) -> list[str]:
+    return axes_in(signature.held_by("parameters").values())
 
 
 def published_widths(op: Op, signature: Signature, axes: Sizes) -> Sizes:
     """The parameters at their published sizes, and everything else short."""
-    widths = axes_in(signature.held_by("parameters").values())
     short = uniform(op, axes, 3)
-    return {a: op.published.get(a, short[a]) if a in widths else short[a] for a in axes}
+    return {a: op.published.get(a, short[a]) if a in widths(signature) else short[a] for a in axes}
 
 
-def _power(signature: Signature, axis: str) -> int:
+def power(signature: Signature, axis: str) -> int:
     specs = [*signature.inputs.values(), *signature.results.values()]
     return max(1, *(axes_in([spec]).count(axis) for spec in specs))

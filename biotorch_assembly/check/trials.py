@@ -1,6 +1,11 @@
 """Put a function through one case, and shrink a case that it fails."""
 
+import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import torch
 
 from biotorch_assembly.check import probes
 from biotorch_assembly.check.cases import Case, Recipe, draw
@@ -14,6 +19,7 @@ from biotorch_assembly.check.comparison import (
 )
 from biotorch_assembly.check.effects import require_same, watched
 from biotorch_assembly.check.evaluation import Evaluation, Fault, Function, evaluate
+from biotorch_assembly.check.options import accepts, complete
 from biotorch_assembly.check.sizes import fitted
 from biotorch_assembly.ops.declaration import Op
 from biotorch_assembly.ops.signature import Tensors
@@ -21,6 +27,14 @@ from biotorch_assembly.ops.signature import Tensors
 # A logit of 1e4 carries 1e4 times the rounding into its weight.
 HUGE_SLACK = 1e2
 SHRINK_SEEDS = 2
+ORDINARY = {
+    "layout": None,
+    "poison": None,
+    "huge": None,
+    "gain": 1,
+    "indices": "scattered",
+    "masks": "full",
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +47,8 @@ class Trial:
     clean: Case
     """The same with zeros in place of poison."""
     expected: Evaluation
+    excluded: Tensors
+    """By activation, the entries that take poison."""
     zeros: Tensors
     """By result or gradient, the entries that must be exactly 0."""
 
@@ -45,26 +61,38 @@ class Failure:
 
 def prepare(op: Op, recipe: Recipe) -> Trial | None:
     """None if the op itself does not define the case."""
-    ordinary = case = clean = draw(op, recipe)
+    poison = None if recipe.poison is None else 0
+    if not (trial := _answered(op, replace(recipe, dtype=torch.float64, poison=poison))):
+        return None
+    case = clean = replace(trial.clean, dtype=recipe.dtype)
+    if recipe.poison is not None:
+        case = probes.filled(clean, trial.excluded, recipe.poison)
+    return replace(trial, recipe=recipe, case=case, clean=clean)
+
+
+@lru_cache(maxsize=1)
+def _answered(op: Op, recipe: Recipe) -> Trial | None:
+    """Successive recipes that differ only in dtype or poison share this work."""
+    ordinary = clean = draw(op, recipe)
     excluded: Tensors = {}
     if recipe.huge:
-        case = clean = ordinary.scaled(*recipe.huge)
+        clean = ordinary.scaled(*recipe.huge)
     if recipe.poison is not None:
         if not (excluded := probes.excluded_payloads(ordinary) or {}):
             return None
-        case, clean = (probes.filled(ordinary, excluded, x) for x in (recipe.poison, 0))
+        clean = probes.filled(ordinary, excluded, 0)
     if not (expected := probes.answer(clean, recipe.tracked)):
         return None
     if recipe.indices == "far":
         # Far indices are tried only where they are excluded, and not used as numbers.
         near = probes.answer(draw(op, replace(recipe, indices="outside")), recipe.tracked)
-        if not probes.agree(near, expected, case, 1e-10):
+        if not probes.agree(near, expected, clean, 1e-10):
             return None
     zeros = {gradient_name(r, x): excluded[x] for r, x in expected.gradients if x in excluded}
     if recipe.aspect == "zeros" and (usual := probes.answer(ordinary)):
         # Taken at ordinary magnitudes, where no weight is zero by underflow.
         zeros |= {n: (x == 0) & (expected.results[n] == 0) for n, x in usual.results.items()}
-    return Trial(recipe, case, clean, expected, zeros)
+    return Trial(recipe, clean, clean, expected, excluded, zeros)
 
 
 def attempt(function: Function, trial: Trial, effects: list[Fault]) -> Failure | None:
@@ -106,15 +134,17 @@ def _require_no_memory(function: Function, trial: Trial) -> None:
     case = trial.case.plain(trial.case.dtype)
     other = draw(case.op, replace(trial.recipe, seed=trial.recipe.seed + 1, layout=None))
     arguments = other.arguments()
+    tensors = {name: x for held in arguments.values() for name, x in held.items()}
     try:
         first = evaluate(function, other, arguments=arguments).results
     except Fault:
         return  # Another property's business.
-    given = {x.untyped_storage().data_ptr() for held in arguments.values() for x in held.values()}
+    given = {x.untyped_storage().data_ptr() for x in tensors.values()}
     kept = {n: x.clone() for n, x in first.items() if x.untyped_storage().data_ptr() not in given}
-    for argument, held in case.arguments().items():
-        for name, x in held.items():
-            arguments[argument][name].copy_(x)
+    for name, x in tensors.items():
+        if x.shape != case.tensors[name].shape:
+            return  # Reshaped in place, which is a side effect already on record.
+        x.detach().copy_(case.tensors[name])
     again = evaluate(function, case, like=trial.expected, arguments=arguments)
     for name, x in kept.items():
         require_same(name, first[name], x, "a later call overwrote this result")
@@ -128,31 +158,41 @@ def _require_no_memory(function: Function, trial: Trial) -> None:
 
 
 def shrink(function: Function, failure: Failure) -> Failure:
-    """Shorten one axis after another, for as long as the function fails in the same way."""
+    """Drop each oddity and shorten each axis, for as long as the function fails in the same way."""
     op = failure.trial.case.op
 
-    def fails(recipe: Recipe) -> Failure | None:
+    def still_fails(**changes: Any) -> bool:
+        nonlocal failure
+        recipe = replace(failure.trial.recipe, **changes)
         for seed in range(recipe.seed, recipe.seed + SHRINK_SEEDS):
             trial = prepare(op, replace(recipe, seed=seed))
             found = trial and attempt(function, trial, [])
-            if found and _kind(found) == _kind(failure):
-                return found
-        return None
+            if found and _kind(found.fault) == _kind(failure.fault):
+                failure = found
+                return True
+        return False
 
+    for name, ordinary in ORDINARY.items():
+        if getattr(failure.trial.recipe, name) != ordinary:
+            still_fails(**{name: ordinary})
+    for name in failure.trial.recipe.options:
+        fewer = {key: value for key, value in failure.trial.recipe.options.items() if key != name}
+        if accepts(op, fewer) and op.signature(complete(op, fewer)) == failure.trial.case.signature:
+            still_fails(options=fewer)
     sizes = failure.trial.recipe.sizes
     for axis in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        recipe = failure.trial.recipe
-        passing, failing = 0, recipe.sizes[axis]
+        passing, failing = 0, sizes[axis]
         while failing - passing > 1:
             # Most bugs need a size of 1 or 2. Past those, bisect.
             size = passing + 1 if passing < 2 else (passing + failing) // 2
-            shorter = fitted(op, {**recipe.sizes, axis: size})
-            if shorter[axis] == size and (found := fails(replace(recipe, sizes=shorter))):
-                failure, failing = found, size
+            shorter = fitted(op, {**failure.trial.recipe.sizes, axis: size})
+            if shorter[axis] == size and still_fails(sizes=shorter):
+                failing = size
             else:
                 passing = size
     return failure
 
 
-def _kind(failure: Failure) -> type:
-    return type(failure.fault.__cause__)
+def _kind(fault: Fault) -> tuple[str, bool]:
+    """The message up to its first index or number, and whether it is about a NaN."""
+    return re.split(r"\[|\b\d", str(fault))[0], "got nan" in str(fault)

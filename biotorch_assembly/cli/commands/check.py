@@ -75,7 +75,7 @@ def _show_costs(name: str, function: "Function", gradients: bool) -> int:
     from biotorch_assembly.check.saved import spelt
 
     op = registered(name)
-    origin = "published sizes" if op.published else "made-up sizes, as the op declares no published"
+    origin = "published sizes" if op.published else "made-up sizes, for want of published ones"
     say(f"\nAt {origin} (float32, cpu, threads={torch.get_num_threads()}, full masks):")
     try:
         rows = [
