@@ -105,7 +105,8 @@ def draw(op: Op, recipe: Recipe) -> Case:
             strides[name] = draws.strides(recipe.layout, lengths, seeded)
             x = draws.laid_out(x, strides[name]).contiguous()
         tensors[name] = x
-    return Case(op, recipe.options, signature, sizes, tensors, recipe.dtype, strides)
+    given = {name: options[name] for name in recipe.options}  # Validated: an enum is its member.
+    return Case(op, given, signature, sizes, tensors, recipe.dtype, strides)
 
 
 def _rounded(x: Tensor) -> Tensor:

@@ -71,7 +71,7 @@ def index(
         return values.where(chance < 0.4, values[..., :1])
     if kind in ("outside", "far"):
         step = FAR if kind == "far" else bound
-        choices = [values - step, values + step, -1, bound]
+        choices: list[Tensor | int] = [values - step, values + step, -1, bound]
         for number, outside in enumerate(choices):
             values = values.where((chance * 16).long() != number, outside)
     elif kind == "scattered":

@@ -11,7 +11,7 @@ import torch
 
 from biotorch_assembly.assembly.registry import all_ops, find_op
 from biotorch_assembly.check import options
-from biotorch_assembly.check.cases import Recipe, draw
+from biotorch_assembly.check.cases import FLOATS, Recipe, draw
 from biotorch_assembly.check.evaluation import Fault, Function, evaluate
 from biotorch_assembly.check.properties import PROPERTIES, Mode
 from biotorch_assembly.check.report import Report, Verdict
@@ -70,6 +70,8 @@ def grade(
     declared, names = registered(op), _chosen(only)
     if not callable(function):
         raise AssemblyError(f"check needs a function, not a {type(function).__name__}.")
+    # Without a float among its arguments, an op has no way to be asked for float64.
+    float64 = float64 and bool(declared.any_mode.held_by(*FLOATS))
     left_out = ["gradients"] * (not gradients) + ["float64"] * (not float64)
     folder = _unused(Path(out)) if out else None
 

@@ -38,8 +38,8 @@ def agree(first: Evaluation | None, second: Evaluation | None, case: Case, withi
 def with_labels(op: Op, recipe: Recipe) -> Recipe:
     """The recipe with as many labels as the op takes. Raises if the op does not run at all."""
     for labels in LABEL_COUNTS:
-        if answer(case := draw(op, recipe := replace(recipe, labels=labels))):
-            return recipe
+        if answer(case := draw(op, replace(recipe, labels=labels, masks="full"))):
+            return replace(recipe, labels=labels)
     try:
         evaluate(ours(case), case)
         problem = "gives NaN or Inf"
@@ -77,7 +77,7 @@ def excluded_payloads(case: Case) -> Tensors | None:
     activations = case.signature.held_by("activations")
 
     def padding(name: str) -> Tensor:
-        x, mask = case.tensors[name], activations[name].padding
+        x, mask = case.tensors[name], activations[name].padding or ""
         if mask not in case.tensors or case.tensors[mask].shape != x.shape[:-1]:
             return torch.zeros_like(x, dtype=torch.bool)
         real = case.signature.inputs[mask].real or torch.clone

@@ -90,7 +90,7 @@ def test_a_liberty_is_no_bug(liberty):
 @pytest.mark.parametrize("op", BUILT_IN)
 def test_every_op_agrees_with_its_oracle(op):
     # The loops are too slow for every property.
-    assert check_op(op, from_oracle(op), only=["float32"]).passed
+    assert check_op(op, from_oracle(op), only=["float64"]).passed
 
 
 @pytest.mark.parametrize("op", ["atom_rotary", "token_pooling", "layer_norm"])

@@ -191,6 +191,14 @@ def test_products_labels_enums_and_options_that_are_required_or_bind_a_size():
     assert not grade("embed", lambda *held, **o: mine(*held, **o, last=19), only=["float64"])
 
 
+def test_an_op_without_floats_among_its_arguments():
+    @register_op(signature(structure={"kind": Spec("B N", into="4")}, outputs={"hot": "B N 4"}))
+    def one_hot(structure):
+        return torch.nn.functional.one_hot(structure["kind"], 4).float()
+
+    assert check_op("one_hot", lambda structure: torch.eye(4)[structure["kind"]]).passed
+
+
 def test_an_op_that_cannot_be_the_reference_is_refused():
     @register_op(signature(activations={"x": "B C"}, outputs={"y": "B C"}))
     def logarithm(activations):
