@@ -54,7 +54,7 @@ def with_labels(op: Op, recipe: Recipe) -> Recipe:
 def logit_tensors(case: Case) -> list[str]:
     """The declared ones, or else each tensor whose growth moves the results towards a limit."""
     floats = case.signature.held_by(*FLOATS)
-    if case.op.logits:
+    if case.op.logits is not None:
         return [name for name in case.op.logits if name in floats]
 
     def saturates(name: str) -> bool:

@@ -26,7 +26,8 @@ from biotorch_assembly.ops.signature import Tensors
 
 # A logit of 1e4 carries 1e4 times the rounding into its weight.
 HUGE_SLACK = 1e2
-SHRINK_SEEDS = 2
+# A small random mask seldom has the pattern that a bug needs, and is quick to draw again.
+SHRINK_SEEDS, SMALL_MASK_SEEDS, SMALL = 2, 10, 4
 ORDINARY = {
     "layout": None,
     "poison": None,
@@ -164,7 +165,9 @@ def shrink(function: Function, failure: Failure) -> Failure:
     def still_fails(**changes: Any) -> bool:
         nonlocal failure
         recipe = replace(failure.trial.recipe, **changes)
-        for seed in range(recipe.seed, recipe.seed + SHRINK_SEEDS):
+        by_chance = recipe.masks != "full" and max(recipe.sizes.values()) <= SMALL
+        seeds = SMALL_MASK_SEEDS if by_chance else SHRINK_SEEDS
+        for seed in range(recipe.seed, recipe.seed + seeds):
             trial = prepare(op, replace(recipe, seed=seed))
             found = trial and attempt(function, trial, [])
             if found and _kind(found.fault) == _kind(failure.fault):

@@ -34,7 +34,7 @@ class Op:
     with_extras: Callable[..., Tensors] | None
     check_options: Callable[[Options], None]
     published: Mapping[str, int]
-    logits: Collection[str]
+    logits: Collection[str] | None
 
     @property
     def name(self) -> str:
@@ -127,7 +127,7 @@ def register_op(
     with_extras: Callable[..., Tensors] | None = None,
     check_options: Callable[[Options], None] = lambda options: None,
     published: Mapping[str, int] | None = None,
-    logits: Collection[str] = (),
+    logits: Collection[str] | None = None,
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Register a function as an op under its own name, and validate every call of it.
 
@@ -144,8 +144,8 @@ def register_op(
         with_extras: Takes the same arguments and returns the outputs and extras by name.
         check_options: Raises `AssemblyError` for options that are wrong only in combination.
         published: By axis, the published widths and typical lengths, for `check`.
-        logits: The tensors that scale the logits of a softmax, for `check`, which otherwise tries
-            every tensor that saturates something, gates included.
+        logits: The tensors that scale the logits of a softmax, for `check`. If None, it tries
+            every tensor that saturates the results, gates included.
     """
 
     def register(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

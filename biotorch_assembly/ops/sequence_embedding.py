@@ -30,6 +30,7 @@ from biotorch_assembly.ops.signature import Spec, Tensors, signature
     ),
     sizes={"batch": "B", "residues": "N", "channels": "C", "relative_positions": "R"},
     source="AlphaFold 2, Algorithms 3, 4 and 32",
+    published={"B": 1, "N": 256, "C": 128, "R": 65},
 )
 def sequence_pair_embedding(parameters: Tensors, masks: Tensors, structure: Tensors) -> Tensor:
     """Embed each residue pair of one chain from its two types and their separation.

@@ -10,6 +10,7 @@ from biotorch_assembly.ops.signature import Spec, Tensors, signature
 TEMPLATE = Spec("B T N N Ct", padding="template_mask")
 TEMPLATE_MASK = Spec("B T N N", short_axes="B T")
 SIZES = {"batch": "B", "templates": "T", "residues": "N", "template_channels": "Ct"}
+PUBLISHED = {"B": 1, "T": 4, "N": 256, "Ct": 64}
 
 
 @register_op(
@@ -23,6 +24,7 @@ SIZES = {"batch": "B", "templates": "T", "residues": "N", "template_channels": "
         },
     ),
     sizes=SIZES,
+    published=PUBLISHED,
 )
 def fold_templates(activations: Tensors, masks: Tensors) -> tuple[Tensor, Tensor, Tensor]:
     """Make each template a batch item, with the query's pair mask.
@@ -47,6 +49,7 @@ def fold_templates(activations: Tensors, masks: Tensors) -> tuple[Tensor, Tensor
         outputs={"template": TEMPLATE},
     ),
     sizes=SIZES,
+    published=PUBLISHED,
 )
 def unfold_templates(activations: Tensors, masks: Tensors) -> Tensor:
     """Undo `fold_templates`.

@@ -35,6 +35,8 @@ UnitVectors = Annotated[
     ),
     sizes={"batch": "B", "templates": "T", "residues": "N"},
     source="AlphaFold 2, Supplementary Table 1, with OpenFold's constants",
+    published={"B": 1, "T": 4, "N": 256},
+    logits=[],
 )
 def template_pair_features(
     activations: Tensors, masks: Tensors, structure: Tensors, unit_vectors: UnitVectors = False

@@ -48,6 +48,7 @@ Direction = Annotated[
     sizes=PAIR_SIZES | {"hidden_channels": "F"},
     source="AlphaFold 2, Algorithms 11 and 12",
     published={"B": 1, "N": 256, "C": 128, "F": 128},
+    logits=[],
 )
 def triangle_multiplication(
     activations: Tensors,

@@ -119,7 +119,7 @@ def test_the_payloads_found_to_be_excluded_are_the_documented_ones(name):
 
 @pytest.mark.parametrize("op", BUILT_IN.values(), ids=list(BUILT_IN))
 def test_what_an_op_declares_for_check_exists(op):
-    assert set(op.logits) <= op.any_mode.held_by(*FLOATS).keys()
+    assert set(op.logits or ()) <= op.any_mode.held_by(*FLOATS).keys()
     axes = {axis for mode in modes(op) for axis in Mode(op, mode, seed=0).sizes}
     assert not op.published or axes <= op.published.keys()
 
