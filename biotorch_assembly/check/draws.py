@@ -33,7 +33,7 @@ def mask(kind: Masks, terms: Sequence[str], shape: Sequence[int], seeded: Genera
     keep = torch.rand(shape, generator=seeded, dtype=torch.float32) < DENSITY.get(kind, 1)
     item = keep[position(len(keep))] if keep.ndim > 1 else keep
     if kind in ("single", "all but one"):
-        keep.view(-1)[position(keep.numel())] = kind == "single"
+        keep.view(-1)[position(keep.numel())] = kind == "single" or keep.numel() == 1
     elif kind == "item":
         item.fill_(False)
     elif kind == "padded":

@@ -80,12 +80,14 @@ def grade(
             recipe = recipe if gradients else replace(recipe, tracked=())
             yield recipe if float64 else replace(recipe, dtype=torch.float32)
 
-    verdicts, side_effects = [], list[Failure]()
+    verdicts, side_effects = list[Verdict](), list[Failure]()
     # The caller may be a test under inference_mode, and the function may reseed torch.
     with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
         modes = [Mode(declared, given, seed) for given in options.modes(declared)]
         for name in (name for name in names if name not in left_out):
             verdict = _judge(declared, function, name, recipes(name), side_effects)
+            alike = (v.name for v in verdicts if v.failure and v.finding == verdict.finding)
+            verdict = replace(verdict, same_as=next(alike, None))
             if verdict.failure and folder:
                 save_case(verdict.failure.trial, file := folder / f"{name}.safetensors")
                 verdict = replace(verdict, file=file)

@@ -18,13 +18,17 @@ class Verdict:
     """How many were tried. With none, the property does not apply to the op."""
     failure: Failure | None = None
     file: Path | None = None
+    same_as: str | None = None
+    """An earlier property whose failure shrank to the same one."""
+
+    @property
+    def finding(self) -> str:
+        failure = self.failure
+        return f"{failure.fault}\n{'':{MARGIN}}{_setting(failure.trial)}" if failure else ""
 
     def __str__(self) -> str:
         if self.failure:
-            mark, text = (
-                "FAIL",
-                f"{self.failure.fault}\n{'':{MARGIN}}{_setting(self.failure.trial)}",
-            )
+            mark, text = "FAIL", f"the same as {self.same_as}" if self.same_as else self.finding
         else:
             mark, text = ("ok", f"{self.cases} cases") if self.cases else ("-", "does not apply")
         return f"{mark:6}{self.name}".ljust(MARGIN) + text

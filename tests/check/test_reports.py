@@ -99,7 +99,7 @@ def test_an_exception_fails_a_property_with_the_users_traceback_once(check, stat
     code, printed, error = check(CROSS, text, "--only", "structure,masks", function="f")
     assert (code, error) == (1, "")
     assert (printed.count("FAIL"), printed.count('File "')) == (2, 1)
-    assert_mentions(printed, 'File "mine.py", line 2, in f', statement)
+    assert_mentions(printed, 'File "mine.py", line 2, in f', statement, "the same as structure")
 
 
 def test_a_side_effect_in_any_case_fails_its_own_property():
