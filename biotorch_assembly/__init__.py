@@ -8,7 +8,6 @@ from biotorch_assembly.errors import AssemblyError as AssemblyError
 if TYPE_CHECKING:
     from biotorch_assembly.assembly.pipeline import Pipeline as Pipeline
     from biotorch_assembly.assembly.pipeline import assemble as assemble
-    from biotorch_assembly.check import check_op as check_op
     from biotorch_assembly.ops import *  # noqa: F403
     from biotorch_assembly.ops.declaration import register_op as register_op
     from biotorch_assembly.ops.signature import Spec as Spec
