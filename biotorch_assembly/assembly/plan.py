@@ -1,6 +1,6 @@
 """A pipeline checked against the headers of its tensors, before any of them is read."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +11,15 @@ from biotorch_assembly.assembly.config import Config
 from biotorch_assembly.assembly.layout import Layout, lay_out
 from biotorch_assembly.assembly.notes import without_effect
 from biotorch_assembly.assembly.padding import carry_padding
-from biotorch_assembly.assembly.program import Binding, Call, Instruction, Program, State, Value
+from biotorch_assembly.assembly.program import (
+    Binding,
+    Call,
+    Instruction,
+    Program,
+    State,
+    Through,
+    Value,
+)
 from biotorch_assembly.assembly.scopes import Inputs, given_value
 from biotorch_assembly.assembly.shapes import solve_shapes
 from biotorch_assembly.assembly.supplies import file_paths
@@ -60,12 +68,12 @@ class Plan:
         inputs: Tensors,
         parameters: Tensors,
         seed: int,
-        after_call: Callable[[Call], None] | None = None,
+        through: Through | None = None,
     ) -> dict[str, torch.Tensor]:
         given = {value: inputs[name] for name, value in self.inputs.items()}
         given |= {value: parameters[name] for name, value in self.parameters.items()}
         device = next((tensor.device for tensor in given.values()), torch.device("cpu"))
-        return self.program.execute(State(given, seed, device), after_call)
+        return self.program.execute(State(given, seed, device, through))
 
 
 def plan_run(config: Config) -> Plan:

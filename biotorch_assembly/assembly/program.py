@@ -1,7 +1,7 @@
 """A pipeline as a flat list of instructions over tensors, and how to execute it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 
@@ -15,7 +15,7 @@ from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.tensors import Header
 from biotorch_assembly.ops.axes import Axes, Size, sizes_of
 from biotorch_assembly.ops.declaration import Op
-from biotorch_assembly.ops.signature import Kind, Signature, Spec
+from biotorch_assembly.ops.signature import Kind, Signature, Spec, Tensors
 
 
 @dataclass(eq=False)
@@ -48,6 +48,7 @@ class State:
     tensors: dict[Value, Tensor]
     seed: int
     device: torch.device
+    through: "Through | None" = None
 
 
 @dataclass(frozen=True)
@@ -160,8 +161,15 @@ class Call:
                 axes.match(name, self.signature.inputs[name].axes, sizes_of(tensor.shape, name))
         for name, binding in self.masks.items():
             tensors[name] = binding.build(axes.shape(self.signature.inputs[name].axes), state)
-        results = self.op.run(tensors, self.options, self.wanted)
+        results = (state.through or Call.apply)(self, tensors)
         return [results[name] for name in self.results if name in self.wanted]
+
+    def apply(self, tensors: Tensors, extras: Collection[str] = ()) -> Tensors:
+        return self.op.run(tensors, self.options, {*self.wanted, *extras})
+
+
+Through = Callable[[Call, Tensors], Tensors]
+"""Stands in for `Call.apply`, to watch what each op takes and gives."""
 
 
 @dataclass(eq=False)
@@ -227,13 +235,9 @@ class Program:
     def calls(self) -> list[Call]:
         return [instruction for instruction, _ in self.schedule if isinstance(instruction, Call)]
 
-    def execute(
-        self, state: State, after_call: Callable[[Call], None] | None = None
-    ) -> dict[str, Tensor]:
+    def execute(self, state: State) -> dict[str, Tensor]:
         for instruction, last_uses in self.schedule:
             state.tensors.update(zip(instruction.gives(), instruction.run(state), strict=True))
             for value in last_uses:
                 del state.tensors[value]
-            if after_call and isinstance(instruction, Call):
-                after_call(instruction)
         return {name: state.tensors[value] for name, value in self.outputs.items()}

@@ -40,6 +40,7 @@ class Settings(Strict):
     )
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d{1,2})?)$", description="cpu or cuda[:N].")
     threads: PositiveInt | None = Field(None, le=1024, description="By default, torch's choice.")
+    bundle: bool | None = Field(None, description="Whether to store what was read with the run.")
 
 
 class Example(Strict):

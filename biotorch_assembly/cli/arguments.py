@@ -1,83 +1,138 @@
-"""One pass over what the user typed, to turn it into overrides that Hydra takes."""
+"""One pass over what the user typed, to turn it into overrides. Hydra's grammar reads them."""
 
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from biotorch_assembly.assembly.registry import all_ops
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.experiments.input_files import matches
 
-PATH_KEY = re.compile(r"(steps\.[^.]+\.)*(example\.)?(inputs|weights|out|config|pipeline)")
-# Hydra would take `op` and `pipeline` for its config groups, which know no JSON, no user's op and
-# no file's own folder. They travel under this key, and the config reader follows them.
-CHOICE_KEY = "choose"
+MAX_JOBS = 10_000
+MAX_COMMAS_IN_PATH = 16
+PATH_KEY = re.compile(r"(steps\.[^.]+\.)*(example\.)?(inputs|weights|config|pipeline)")
+ONE_PATH_KEYS = ("out", "experiment", "reference")
+HYDRA_KEY = re.compile(r"[+~]*hydra[./]")
+# Up to a comma outside brackets and quotes.
+ITEM = re.compile(r"""\s*(?:'.*?'|".*?")?(?:\[.*?\]|[^,])*""", re.DOTALL)
 
 
-def hydra_overrides(arguments: Sequence[str], *, sweep: bool) -> list[str]:
-    keys = [argument.lstrip("+~").partition("=")[0] for argument in arguments]
-    return [_checked(argument, keys, sweep) for argument in arguments]
+@dataclass(frozen=True)
+class Setting:
+    """A key with its value, or with each value of a sweep."""
+
+    key: str
+    values: Sequence[Any]
+    swept: bool = False
 
 
-def _checked(argument: str, keys: list[str], sweep: bool) -> str:
-    override = _override(argument, sweep)
+def read_settings(arguments: Sequence[str], *, sweep: bool) -> list[Setting]:
+    """All but Hydra's own keys."""
+    ours = [argument for argument in arguments if not HYDRA_KEY.match(argument)]
+    keys = [argument.lstrip("+~").partition("=")[0] for argument in ours]
+    return [_setting(argument, keys, sweep) for argument in ours]
+
+
+def require_few_jobs(count: float) -> None:
+    if count > MAX_JOBS:
+        raise AssemblyError(f"A sweep holds at most {MAX_JOBS:,} jobs. Split it into several.")
+
+
+def _setting(argument: str, keys: list[str], sweep: bool) -> Setting:
+    parser = OverridesParser.create()
     try:
-        parsed = OverridesParser.create().parse_override(override)
-    except (HydraException, IndexError):
+        parsed = parser.parse_override(_override(argument, sweep))
+        key, swept = parsed.key_or_group, parsed.is_sweep_override()
+        if keys.count(key) > 1:
+            raise AssemblyError(f"{key} is given twice. For several files, write [a,b].")
+        if parsed.value() is None and any(other.startswith(f"{key}.") for other in keys):
+            raise AssemblyError(f"{key} is both removed and set. Give one or the other.")
+        if swept and not sweep:
+            raise AssemblyError(f"{argument} is a sweep: add -m. For a list, write [a,b].")
+        values = _choices(parsed, parser) if swept else [parsed.value()]
+    except (HydraException, IndexError, ArithmeticError, RecursionError):
         raise AssemblyError(
             f"Cannot read {argument}. Write key=value, key=[a,b] or key={{a:1,b:2}}, and put "
             "text with other signs in quotes that the shell leaves alone."
         ) from None
-    key = parsed.key_or_group.removeprefix(f"{CHOICE_KEY}.")
-    if keys.count(key) > 1:
-        raise AssemblyError(f"{key} is given twice. For several files, write [a,b].")
-    if parsed.value() is None and any(other.startswith(f"{key}.") for other in keys):
-        raise AssemblyError(f"{key} is both removed and set. Give one or the other.")
-    if parsed.is_sweep_override() and not sweep:
-        raise AssemblyError(f"{argument} is a sweep: add -m. For a list, write [a,b].")
-    if isinstance(glob := parsed.value(), Glob):
-        names = glob.filter(list(all_ops()) if key.split(".")[-1] == "op" else [])
-        if not names:
-            raise AssemblyError(f"{argument} matches nothing. glob(...) chooses among ops.")
-        return f"{override.partition('=')[0]}={','.join(names)}"
-    return override
+    if not values:
+        raise AssemblyError(
+            f"{argument} matches nothing. glob(...) chooses among ops, and range(...) excludes "
+            "its end."
+        )
+    return Setting(key, values, swept)
+
+
+def _choices(parsed: Override, parser: OverridesParser) -> list[Any]:
+    value: Any = parsed.value()
+    if isinstance(value, Glob):
+        return value.filter(list(all_ops()) if parsed.key_or_group.split(".")[-1] == "op" else [])
+    if parsed.is_range_sweep():
+        require_few_jobs((value.stop - value.start) / value.step)
+        return list(parsed.sweep_iterator())
+    return [parser.parse_override(f"x={text}").value() for text in parsed.sweep_string_iterator()]
 
 
 def _override(argument: str, sweep: bool) -> str:
     key, equals, value = argument.lstrip("+").partition("=")
-    if re.match(r"~?hydra[./]", key):
-        return argument
     if key.startswith("~"):
         key, value = key[1:], "null"
     elif not equals:
         raise AssemblyError(f"Cannot read {argument}. Write key=value, or see --help.")
+    elif key in ONE_PATH_KEYS:
+        value = _path(value)
     elif PATH_KEY.fullmatch(key):
         value = _paths(value, sweep)
     elif value.startswith("{"):
         # Hydra's grammar has no quoted keys, and JSON has no others.
         value = re.sub(r'"(\w+)"\s*:', r"\1:", value)
-    return f"++{CHOICE_KEY}.{key}={value}" if key in ("op", "pipeline") else f"++{key}={value}"
+    return f"{key}={value}"
 
 
 def _paths(value: str, sweep: bool) -> str:
-    """Quote each path, so that Hydra's grammar leaves its commas, brackets and letters alone."""
-    if os.path.lexists(os.path.expanduser(value)):  # noqa: PTH111 (Path's raises for ~backup)
-        return quoted(value.replace("${", r"\${"))
-    if value == "null" or re.fullmatch(r"'.*'|\".*\"", value):
-        return value
-    if sweep and len(choices := _split(value)) > 1:
-        return ",".join(_paths(choice, sweep=False) for choice in choices)
-    if value.startswith("[") and value.endswith("]"):
-        return f"[{','.join(_paths(item, sweep=False) for item in _split(value[1:-1]))}]"
-    return quoted(value)
+    if not _exists(value):
+        if sweep and len(choices := _split(value)) > 1:
+            return ",".join(_paths(choice, sweep=False) for choice in choices)
+        if value.startswith("[") and value.endswith("]"):
+            return f"[{','.join(_paths(item, sweep=False) for item in _split(value[1:-1]))}]"
+    return _path(value)
+
+
+def _path(value: str) -> str:
+    """Quoted, so that Hydra's grammar leaves its commas, brackets and letters alone."""
+    if _exists(value):
+        return quoted(literal(value))
+    return value if value == "null" or re.fullmatch(r"'.*'|\".*\"", value) else quoted(value)
+
+
+def _exists(value: str) -> bool:
+    path = os.path.expanduser(value)  # noqa: PTH111 (Path's raises for ~backup)
+    return os.path.lexists(path) or (("*" in path or "?" in path) and bool(matches(Path(path))))
 
 
 def _split(value: str) -> list[str]:
-    """At the commas outside brackets and quotes."""
-    return [item.strip() for item in re.findall(r"""(?:\[.*?\]|'.*?'|".*?"|[^,])+""", value)]
+    """At the commas outside brackets, quotes and paths that exist."""
+    items = []
+    while value:
+        ends = [found.start() for found in islice(re.finditer(",|$", value), MAX_COMMAS_IN_PATH)]
+        whole = next((end for end in reversed(ends) if _exists(value[:end].strip())), None)
+        end = whole or len(ITEM.findall(value)[0])
+        items.append(value[:end].strip())
+        value = value[end + 1 :]
+    return list(filter(None, items))
+
+
+def literal(text: str) -> str:
+    """Safe from OmegaConf's interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def quoted(text: str) -> str:

@@ -1,105 +1,172 @@
-"""Hydra expands a command into jobs and launches them; each job reads its config and acts."""
+"""A command as its jobs: one for each combination of swept values and input files."""
 
-import os
-import re
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, cast
 
-import hydra
-from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
+from hydra.core.utils import setup_globals
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from biotorch_assembly.assembly.config import Config
+from biotorch_assembly.assembly.layers import Layer
 from biotorch_assembly.assembly.reader import load_config
-from biotorch_assembly.cli.arguments import CHOICE_KEY, hydra_overrides, quoted
+from biotorch_assembly.cli.arguments import (
+    HYDRA_KEY,
+    Setting,
+    literal,
+    read_settings,
+    require_few_jobs,
+)
 from biotorch_assembly.cli.terminal import print_error, say
 from biotorch_assembly.errors import AssemblyError, listing
+from biotorch_assembly.experiments.definition import Experiment, read_experiment
 from biotorch_assembly.experiments.folder import new_folder_name
-from biotorch_assembly.files.shipped import CONFIGS
+from biotorch_assembly.experiments.input_files import input_choices
 
 Action = Callable[[Config, Path], None]
 
 
-def launch(action: Action, arguments: Sequence[str], *, sweep: bool) -> None:
+@dataclass(frozen=True)
+class Job:
+    """Its config, or the mistake that keeps it from having one."""
+
+    values: dict[str, Any]
+    config: Config | AssemblyError
+    out: Path
+
+
+@dataclass(frozen=True)
+class Request:
+    jobs: list[Job]
+    is_sweep: bool
+    reference: Path | None
+    hydra_overrides: list[str]
+
+
+def launch(action: Action, arguments: Sequence[str], *, sweep: bool = False) -> None:
     """Apply `action` to the config and the run folder of each job. A failure stops no other job."""
-    overrides = hydra_overrides(arguments, sweep=sweep)
-    jobs = _Jobs(action, sweep, new_folder_name(), os.getpid())
-    # A sweep makes Hydra write files of its own, which must not mix with results.
-    with TemporaryDirectory() as scratch, _reporting_hydra_errors():
-        flags = ["--multirun", f"hydra.sweep.dir={quoted(scratch)}"] if sweep else []
-        with _as_hydra_command([*flags, *overrides]):
-            try:
-                hydra.main(str(CONFIGS), "config", version_base="1.3")(jobs.run)()
-            except (ValueError, TypeError) as error:
-                if jobs.started:
-                    raise
-                # OmegaConf raises these bare, for one override that reaches into another's list.
-                raise AssemblyError(f"The overrides do not fit together: {error}") from None
-    if jobs.errors and sweep:
-        raise AssemblyError(f"Failed jobs: {listing(jobs.errors, most=24)}. See above for why.")
-    if jobs.errors:
-        raise jobs.errors[""]
+    apply(action, read_request(arguments, sweep=sweep))
 
 
-@dataclass
-class _Jobs:
-    action: Action
-    sweep: bool
-    default_out: Path
-    launching_process: int
-    started: bool = False
-    errors: dict[str, AssemblyError] = field(default_factory=dict)
-
-    def run(self, composed: DictConfig) -> None:
-        self.started, number = True, ""
-        if self.sweep:
-            job = HydraConfig.get()
-            number = str(job.job.num)
-            typed = (re.sub(rf"^\+\+({CHOICE_KEY}\.)?", "", text) for text in job.overrides.task)
-            say(f"\nJob {number}: {' '.join(typed)}", style="bold")
+def apply(action: Action, request: Request) -> None:
+    failed = []
+    for number, job in enumerate(request.jobs):
+        if request.is_sweep:
+            say(f"\n{job_title(number, job.values)}", style="bold")
         try:
-            config = _config_of(composed)
-            self.action(config, Path(config.settings.out or self.default_out, number))
+            if isinstance(job.config, AssemblyError):
+                raise job.config
+            action(job.config, job.out / str(number) if request.is_sweep else job.out)
         except AssemblyError as error:
-            self.errors[number] = error
-            if self.sweep:
-                print_error(error)
-            # From a launcher's worker, only an exception reaches the exit code.
-            if os.getpid() != self.launching_process:
+            if not request.is_sweep:
                 raise
+            print_error(error)
+            failed.append(number)
+    require_no_failure(failed)
 
 
-def _config_of(composed: DictConfig) -> Config:
-    with _reporting_hydra_errors():
-        overrides = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
-    overrides |= overrides.pop(CHOICE_KEY, {})
-    source = overrides.pop("config", None) or {}
+def job_title(number: int, values: Mapping[str, Any]) -> str:
+    return f"Job {number}: {' '.join(f'{key}={value}' for key, value in values.items())}"
+
+
+def require_no_failure(failed: Sequence[int]) -> None:
+    if failed:
+        raise AssemblyError(f"Failed jobs: {listing(map(str, failed), 24)}. See above for why.")
+
+
+def read_request(arguments: Sequence[str], *, sweep: bool) -> Request:
+    sweep = sweep or any(argument.lstrip("+").startswith("experiment=") for argument in arguments)
+    typed = {setting.key: setting for setting in read_settings(arguments, sweep=sweep)}
+    name, reference = (
+        typed.pop(k).values[0] if k in typed else None for k in ("experiment", "reference")
+    )
+    experiment = read_experiment(name) if name else Experiment()
+    settings = [*_unless_typed(experiment, typed), *typed.values()]
+    require_few_jobs(math.prod(len(setting.values) for setting in settings))
+
+    setup_globals()  # Hydra's resolvers, such as ${now:...}.
+    default_out, jobs = new_folder_name(), []
+    for values in product(*(setting.values for setting in settings)):
+        chosen = list(zip(settings, values, strict=True))
+        overrides = {
+            s.key: value if s.key in typed else _literal(experiment.located(s.key, value))
+            for s, value in chosen
+        }
+        swept = {setting.key: value for setting, value in chosen if setting.swept}
+        for job in _jobs(swept, overrides, experiment, default_out):
+            jobs.append(job)
+            require_few_jobs(len(jobs))
+
+    sweep = sweep or bool(jobs[0].values)
+    for_hydra = list(filter(HYDRA_KEY.match, arguments))
+    if not sweep and (for_hydra or reference):
+        key = for_hydra[0] if for_hydra else "reference"
+        raise AssemblyError(f"{key} applies to a sweep: add -m, or leave it out.")
+    reference = reference or experiment.reference
+    return Request(jobs, sweep, Layer({}).path(reference) if reference else None, for_hydra)
+
+
+def _unless_typed(experiment: Experiment, typed: Mapping[str, Setting]) -> Iterator[Setting]:
+    for key, values in experiment.sweep.items():
+        if not any(f"{key}.".startswith(f"{other}.") for other in typed):
+            yield Setting(key, values, swept=True)
+
+
+def _literal(value: Any) -> Any:
+    return literal(value) if isinstance(value, str) else value
+
+
+def _jobs(
+    swept: dict[str, Any], overrides: dict[str, Any], experiment: Experiment, default_out: Path
+) -> Iterator[Job]:
+    """One job, or one for each file where `inputs` names a folder or a glob."""
+    nested = experiment.config
+    try:
+        nested = _nested(overrides)
+        config = _config(nested, experiment)
+        inputs = config.settings.inputs or []
+        choices = [input_choices(name) for name in inputs]
+    except AssemblyError as error:
+        out = nested.get("out") or overrides.get("out") or experiment.config.get("out")
+        yield Job(swept, error, Layer({}).path(out) if isinstance(out, str) else default_out)
+        return
+    files = [(found or {"": name}).items() for name, found in zip(inputs, choices, strict=True)]
+    require_few_jobs(math.prod(map(len, files)))
+    for chosen in product(*files):
+        job = Job(swept, config, Path(config.settings.out or default_out))
+        if label := " + ".join(filter(None, (label for label, _ in chosen))):
+            own = with_settings(config, inputs=[file for _, file in chosen])
+            job = replace(job, values=swept | {"file": label}, config=own)
+        yield job
+
+
+def with_settings(config: Config, **settings: Any) -> Config:
+    return replace(config, settings=config.settings.model_copy(update=settings))
+
+
+def _nested(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """As Hydra applies `++key=value`."""
+    tree = OmegaConf.create()
+    try:
+        for key, value in overrides.items():
+            OmegaConf.update(tree, key, value, merge=True, force_add=True)
+        return cast(dict[str, Any], OmegaConf.to_container(tree, resolve=True))
+    except (OmegaConfBaseException, ValueError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise AssemblyError(f"The overrides do not fit together: {cause}") from None
+
+
+def _config(overrides: dict[str, Any], experiment: Experiment) -> Config:
+    source = overrides.get("config") or experiment.config
+    if overrides.get("config") and experiment.config.keys() - {"description", "out"}:
+        raise AssemblyError("The experiment has a config of its own. Say pipeline=FILE instead.")
     if not isinstance(source, str | dict):
         raise AssemblyError("config names one file. To run each of several, use -m config=a,b.")
-    return load_config(source, overrides)
-
-
-@contextmanager
-def _reporting_hydra_errors() -> Iterator[None]:
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise AssemblyError(str(error).partition("\n")[0]) from None
-
-
-@contextmanager
-def _as_hydra_command(arguments: list[str]) -> Iterator[None]:
-    """`hydra.main` reads only `sys.argv`, and lets errors out only under HYDRA_FULL_ERROR."""
-    os.environ["HYDRA_FULL_ERROR"] = "1"
-    typed, sys.argv = sys.argv, [sys.argv[0], *arguments]
-    try:
-        yield
-    finally:
-        sys.argv = typed
+    rest = {key: value for key, value in overrides.items() if key != "config"}
+    if "out" in experiment.config:
+        rest.setdefault("out", experiment.config["out"])
+    return load_config(source, rest)

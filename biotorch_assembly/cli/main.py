@@ -20,17 +20,34 @@ examples:
   %(prog)s pipeline=template_to_trunk steps.trunk.repeat=4
   %(prog)s config=model.json dtype=float64
   %(prog)s -m op=template_pair_attention inputs=random weights=random heads=2,4,8
-  %(prog)s plan config=model.json    check a run and show it, without reading a tensor
-  %(prog)s list                      ops, pipelines and mask sources
-  %(prog)s schema                    the JSON Schema of configs, for editors
+  %(prog)s experiment=template_ablation out=runs/ablation
+
+commands (those with arguments of their own also take --help):
+  plan key=value ...          check a run and show it, without reading a tensor
+  list                        ops, pipelines, experiments and mask sources
+  schema                      the JSON Schema of configs, for editors
+  inspect FILE                what a tensor file or a checkpoint holds
+  convert ... out=FILE        save a checkpoint's parameters under our names
+  featurize ...               make inputs from structures and sequences
+  replay DIR                  repeat a run, and check that the outputs are identical
+  diff A B                    compare two runs or tensor files
+  report DIR                  write report.html for a run or a sweep
+  check OP FILE.py:FUNCTION   test your own implementation of an op
 
 keys of every run, beside an op's own sizes and options:
-  inputs, weights   a safetensors file, [a,b] to merge several, or random
+  inputs, weights   a file, [a,b] to merge several, or random;
+                    a folder or a glob of inputs runs a job per file
+  prefix            where in a checkpoint a step's parameters are
   outputs           the tensors to keep, such as [pair,templates.weights]
   out               the run folder; by default a new one in runs/
+  bundle=true       store what the run read in its folder, to replay it elsewhere
   masks.NAME        a tensor's name, all, or a source such as {source:first,count:2}
   steps.NAME.KEY    any key of a step; ~steps.NAME removes the step
   seed, dtype (float32, float64), device (cpu, cuda), threads
+
+keys of a sweep, which resumes when it is run again into the same out:
+  reference         a tensor file or a run from which to measure distances
+  hydra/launcher    joblib for this machine's cores, submitit_slurm for a cluster
 """
 
 
@@ -55,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        usage="%(prog)s [plan | list | schema] [-m] key=value ...",
+        usage="%(prog)s [COMMAND] [-m] key=value ...",
         description="Run, recombine and ablate the blocks of AlphaFold-family models.",
         epilog=HELP,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -77,6 +94,8 @@ def _dispatch(options: argparse.Namespace, command: list[str]) -> None:
 
     first, *rest = options.words
     verb = first if "=" not in first and not first.startswith("~") else None
+    if verb in COMMANDS:
+        raise AssemblyError(f"Write {verb} first, and its options after it.")
     if verb and verb not in VERBS:
         raise AssemblyError(
             f"{verb} is no command. {suggest(verb, VERBS + COMMANDS)} To run, write op=NAME, "
@@ -87,6 +106,12 @@ def _dispatch(options: argparse.Namespace, command: list[str]) -> None:
             raise AssemblyError(f"{verb} takes no arguments.")
         (verbs.show_list if verb == "list" else verbs.show_schema)()
         return
-    action: jobs.Action = verbs.show_plan if verb else partial(verbs.run_job, command)
-    arguments = rest if verb else options.words
-    jobs.launch(verbs.show_config if options.cfg else action, arguments, sweep=options.multirun)
+    request = jobs.read_request(rest if verb else options.words, sweep=options.multirun)
+    if options.cfg or verb:
+        jobs.apply(verbs.show_config if options.cfg else verbs.show_plan, request)
+    elif request.is_sweep:
+        from biotorch_assembly.cli.sweeps import run_sweep
+
+        run_sweep(request, command)
+    else:
+        jobs.apply(partial(verbs.run_job, command), request)

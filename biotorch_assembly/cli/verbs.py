@@ -15,17 +15,19 @@ from biotorch_assembly.assembly.program import Call, Value
 from biotorch_assembly.assembly.registry import all_ops
 from biotorch_assembly.assembly.sources import SOURCES
 from biotorch_assembly.assembly.tensors import usable_device
+from biotorch_assembly.cli.progress import progress_bar
 from biotorch_assembly.cli.terminal import print_table, say
+from biotorch_assembly.experiments.definition import experiment_configs
+from biotorch_assembly.experiments.manifest import STATISTICS
 from biotorch_assembly.experiments.run import run
 from biotorch_assembly.files.documents import read_document
 from biotorch_assembly.files.shipped import pipeline_configs
 
-STATISTICS = ("mean", "std", "min", "max")
-
 
 def run_job(command: Sequence[str], config: Config, out: Path) -> None:
-    manifest = run(config, out, command)
-    _say_notes(manifest["synthetic_inputs"], manifest["untrained_parameters"], manifest["notes"])
+    with progress_bar("steps") as progress:
+        manifest = run(config, out, command, progress=progress)
+    say_notes(manifest["synthetic_inputs"], manifest["untrained_parameters"], manifest["notes"])
     rows = (
         [name, str(summary["shape"]), *(f"{summary[key]:.4g}" for key in STATISTICS)]
         for name, summary in manifest["outputs"].items()
@@ -53,7 +55,7 @@ def show_plan(config: Config, _out: Path) -> None:
         source = f" from {', '.join(sorted(origins))}" if origins else ""
         count = sum(value.elements for value in parameters)
         say(f"{count:,} parameters{source}; {decimal(peaks[call])} in use\n")
-    _say_notes(plan.synthetic_inputs, plan.untrained, plan.notes)
+    say_notes(plan.synthetic_inputs, plan.untrained, plan.notes)
     peak = max(peaks.values(), default=0)
     say(f"Outputs: {', '.join(plan.program.outputs)}")
     say(f"{plan.parameter_count:,} parameters in all")
@@ -63,10 +65,10 @@ def show_plan(config: Config, _out: Path) -> None:
 
 def show_list() -> None:
     print_table(["op=", ""], ([name, op.summary] for name, op in all_ops().items()))
-    say("")
-    pipelines = pipeline_configs().items()
-    rows = ([name, read_document(file)[0].get("description", "")] for name, file in pipelines)
-    print_table(["pipeline=", ""], rows)
+    for key, files in (("pipeline=", pipeline_configs()), ("experiment=", experiment_configs())):
+        say("")
+        rows = ([name, read_document(f)[0].get("description", "")] for name, f in files.items())
+        print_table([key, ""], rows)
     say("")
     sources = ([name, inspect.getdoc(source) or ""] for name, source in SOURCES.items())
     print_table(["masks.NAME.source=", ""], sources)
@@ -76,7 +78,7 @@ def show_schema() -> None:
     print(json.dumps(json_schema(), indent=1))
 
 
-def _say_notes(synthetic_inputs: bool, untrained: bool, notes: Sequence[str]) -> None:
+def say_notes(synthetic_inputs: bool, untrained: bool, notes: Sequence[str]) -> None:
     labels = ["synthetic inputs"] * synthetic_inputs + ["untrained parameters"] * untrained
     if labels:
         say(f"Note: {' and '.join(labels)}, so the numbers mean nothing in biology.", "yellow")

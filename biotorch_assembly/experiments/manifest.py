@@ -1,76 +1,66 @@
 """The record of a run: all that its numbers depend on."""
 
-import hashlib
 import math
-import platform
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy
-import safetensors
 import torch
 from torch import Tensor
 
-from biotorch_assembly import __version__
 from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.compute.products import cpu_route
+from biotorch_assembly.experiments.digests import tensor_digest
+from biotorch_assembly.experiments.documents import Document
+from biotorch_assembly.experiments.machine import environment, peak_memory
+from biotorch_assembly.experiments.names import Names
+from biotorch_assembly.experiments.recording import Recording
 
 FORMAT_VERSION = 1
+STATISTICS = ("mean", "std", "min", "max")
 STATISTICS_CHUNK = 1 << 18
 
 
 def build_manifest(
-    plan: Plan, outputs: Mapping[str, Tensor], seconds: Mapping[str, float], command: Sequence[str]
-) -> dict[str, Any]:
+    plan: Plan, recording: Recording, files: Mapping[str, str], names: Names, command: Sequence[str]
+) -> Document:
     device = torch.device(plan.config.settings.device)
-    used = {"dtype": _dtype_name(plan.dtype), "threads": torch.get_num_threads()}
     return {
         "format_version": FORMAT_VERSION,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": list(command),
-        "config": {key: v for key, v in plan.config.document().items() if key != "out"} | used,
+        "config": recorded_config(plan),
         "synthetic_inputs": plan.synthetic_inputs,
         "untrained_parameters": plan.untrained,
         "notes": plan.notes,
-        "files": {str(file): {"sha256": _sha256(file)} for file in plan.files},
-        "steps": [
-            {
-                "name": call.path,
-                "op": call.op.name,
-                "sizes": {
-                    name: size.value
-                    for name, axis in call.op.sizes.items()
-                    if (size := call.axes.size(axis))
-                },
-                "masks": {name: str(source) for name, source in call.masks.items()},
-                "seconds": seconds[call.path],
-            }
-            for call in plan.program.calls
-        ],
-        "outputs": {name: _summary(tensor) for name, tensor in outputs.items()},
-        "environment": {
-            "biotorch_assembly": __version__,
-            "python": platform.python_version(),
-            "torch": str(torch.__version__),
-            "numpy": numpy.__version__,
-            "safetensors": safetensors.__version__,
-            "platform": platform.platform(),
-            "cpu": torch.cpu.get_capabilities().get("cpu_name"),
-            "cpu_route": cpu_route(),
-            "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        "files": {name: {"sha256": digest} for name, digest in files.items()},
+        "steps": recording.steps,
+        "outputs": {name: _summary(tensor) for name, tensor in recording.outputs.items()},
+        "entropy": recording.entropy,
+        "peak_memory_bytes": peak_memory(device),
+        "environment": environment(device),
+        "views": {
+            name: {"title": view.title, "axes": [axis._asdict() for axis in view.axes]}
+            for name, view in recording.views.items()
         },
+        "names": names,
     }
 
 
-def _dtype_name(dtype: torch.dtype) -> str:
+def recorded_config(plan: Plan) -> Document:
+    """With what the run chose for itself, and without what has no say in its numbers."""
+    document = {k: v for k, v in plan.config.document().items() if k not in ("out", "bundle")}
+    if "outputs" in document:
+        document["outputs"] = list(plan.program.outputs)
+    return document | {"dtype": dtype_name(plan.dtype), "threads": torch.get_num_threads()}
+
+
+def dtype_name(dtype: torch.dtype | None) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _sha256(file: Path) -> str:
-    with file.open("rb") as opened:
-        return hashlib.file_digest(opened, "sha256").hexdigest()
+def input_files(plan: Plan) -> list[Path]:
+    return [Path(name) for name in plan.config.inputs or () if Path(name).is_absolute()]
 
 
 def _summary(tensor: Tensor) -> dict[str, Any]:
@@ -83,7 +73,8 @@ def _summary(tensor: Tensor) -> dict[str, Any]:
     mean = total.sum().item() / tensor.numel()
     return {
         "shape": list(tensor.shape),
-        "dtype": _dtype_name(tensor.dtype),
+        "dtype": dtype_name(tensor.dtype),
+        "sha256": tensor_digest(tensor),
         "mean": mean,
         "std": math.sqrt(max(squares.sum().item() / tensor.numel() - mean * mean, 0)),
         "min": low.min().item(),

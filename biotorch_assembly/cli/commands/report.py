@@ -1,0 +1,17 @@
+"""Write one self-contained report.html into the folder of a run or a sweep."""
+
+from collections.abc import Sequence
+
+from biotorch_assembly.cli.commands._stored_runs import command_parser, path
+from biotorch_assembly.cli.terminal import say
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = command_parser("report", __doc__)
+    parser.add_argument("folder", type=path, metavar="DIR", help="the run's or the sweep's folder")
+    options = parser.parse_args(arguments)
+
+    from biotorch_assembly.experiments.report.page import write_report
+
+    say(f"Written to {write_report(options.folder)}")
+    return 0

@@ -1,0 +1,89 @@
+"""How two sets of tensors, or two records, differ."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from biotorch_assembly.experiments.documents import flattened
+from biotorch_assembly.experiments.manifest import STATISTICS_CHUNK, dtype_name
+
+ABSENT = "(absent)"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of one tensor. The errors are None if there are no two tensors of one shape to compare."""
+
+    name: str
+    identical: bool = False
+    acceptable: bool = False
+    mismatch: str = ""
+    max_error: float | None = None
+    rms_error: float | None = None
+    worst_index: tuple[int, ...] = ()
+    differing: int = 0
+    elements: int = 0
+
+    def __str__(self) -> str:
+        parts = [self.mismatch] * bool(self.mismatch)
+        if self.differing:
+            parts.append(
+                f"{self.differing:,} of {self.elements:,} values differ, by up to "
+                f"{self.max_error:.3g} at {list(self.worst_index)} (RMS {self.rms_error:.3g})"
+            )
+        return "identical" if self.identical else "; ".join(parts) or "equal values, other bits"
+
+
+def compare_tensors(
+    first: Mapping[str, Tensor], second: Mapping[str, Tensor], tolerance: float | None = None
+) -> Iterator[Difference]:
+    """Acceptable is bit for bit, or with a tolerance |a - b| <= tolerance · (1 + |a|)."""
+    for name in dict.fromkeys([*first, *second]):
+        if name in first and name in second:
+            yield difference(name, first[name].cpu(), second[name].cpu(), tolerance)
+        else:
+            yield Difference(name, mismatch=f"only in the {'first' if name in first else 'second'}")
+
+
+def difference(name: str, a: Tensor, b: Tensor, tolerance: float | None = None) -> Difference:
+    if a.shape != b.shape:
+        return Difference(name, mismatch=f"shape {list(a.shape)} against {list(b.shape)}")
+    shape, a, b = a.shape, a.contiguous().view(-1), b.contiguous().view(-1)
+    if a.dtype == b.dtype and (not len(a) or a.view(torch.uint8).equal(b.view(torch.uint8))):
+        return Difference(name, True, True, max_error=0.0, rms_error=0.0, elements=len(a))
+    largest, worst, squares, differing, close = 0.0, 0, 0.0, 0, True
+    wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
+    for start in range(0, len(a), STATISTICS_CHUNK):
+        x, y = (tensor[start : start + STATISTICS_CHUNK].to(wide) for tensor in (a, b))
+        same = (x == y) | (x.isnan() & y.isnan())
+        # NaN against a number is as far off as can be.
+        error = (x - y).abs().nan_to_num_(math.inf, math.inf).masked_fill_(same, 0)
+        if error.max() > largest:
+            largest, worst = error.max().item(), start + int(error.argmax())
+        squares += error.dot(error).item()
+        differing += int((~same).sum())
+        close &= bool((error <= (tolerance or 0) * (1 + x.abs().nan_to_num(0, 0))).all())
+    index = torch.unravel_index(torch.tensor(worst), shape) if len(a) and shape else ()
+    return Difference(
+        name,
+        acceptable=close and tolerance is not None,
+        mismatch=f"{dtype_name(a.dtype)} against {dtype_name(b.dtype)}" * (a.dtype != b.dtype),
+        max_error=largest,
+        rms_error=math.sqrt(squares / max(len(a), 1)),
+        worst_index=tuple(map(int, index)),
+        differing=differing,
+        elements=len(a),
+    )
+
+
+def changed_values(
+    first: Mapping[str, Any], second: Mapping[str, Any]
+) -> list[tuple[str, Any, Any]]:
+    """Each dotted key whose value differs, with both values."""
+    a, b = dict(flattened(first)), dict(flattened(second))
+    rows = ((key, a.get(key, ABSENT), b.get(key, ABSENT)) for key in a | b)
+    return [row for row in rows if row[1] != row[2]]

@@ -1,0 +1,179 @@
+"""A sweep's folder: which job has which number, and what is left to do."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from biotorch_assembly.assembly.config import Config
+from biotorch_assembly.assembly.plan import Plan, plan_run
+from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.experiments.digests import file_digests
+from biotorch_assembly.experiments.documents import Document, flattened, with_paths
+from biotorch_assembly.experiments.folder import (
+    BUNDLE,
+    INCOMPLETE,
+    MANIFEST,
+    SWEEP,
+    holds_result,
+    locked,
+    replace_text,
+    writing_to,
+)
+from biotorch_assembly.experiments.manifest import FORMAT_VERSION, recorded_config
+from biotorch_assembly.experiments.stored import open_run, read_record
+
+SUMMARY = "summary.csv"
+SUPERSEDED = "superseded"
+
+Values = dict[str, bool | int | float | str]
+
+
+class JobRecord(BaseModel):
+    number: int
+    folder: str
+    """Relative to the sweep's folder."""
+    values: Values
+    status: Literal["ok", "failed", "not run"] = "not run"
+    message: str = ""
+    metrics: dict[str, float] = {}
+
+
+class SweepRecord(BaseModel):
+    format_version: int = FORMAT_VERSION
+    command: list[str] = []
+    jobs: list[JobRecord] = []
+    former_jobs: list[JobRecord] = []
+    """Finished by an earlier command into this folder. Their numbers stay theirs."""
+    reference: str | None = None
+    baseline: str = ""
+    """What distances are measured from. Empty until the sweep has been summarised."""
+
+    def save(self, out: Path) -> None:
+        replace_text(out / SWEEP, json.dumps(self.model_dump(), indent=1) + "\n")
+
+
+def open_sweep(out: Path) -> SweepRecord | None:
+    if (out / SWEEP).is_file():
+        return read_record(out / SWEEP, SweepRecord)
+    # Release 0.1 left only the jobs' folders. What differs among their configs was swept.
+    numbers = sorted(
+        int(f.parent.name) for f in out.glob(f"*/{MANIFEST}") if f.parent.name.isdecimal()
+    )
+    configs = [dict(flattened(open_run(out / str(n)).manifest.config)) for n in numbers]
+    keys = dict.fromkeys(key for config in configs for key in config)
+    swept = [key for key in keys if any(c.get(key) != configs[0].get(key) for c in configs)]
+    jobs = [
+        JobRecord(number=n, folder=str(n), values={k: label(c[k]) for k in swept if k in c})
+        for n, c in zip(numbers, configs, strict=True)
+    ]
+    return SweepRecord(jobs=jobs) if jobs else None
+
+
+def label(value: object) -> bool | int | float | str:
+    """A swept value as one cell."""
+    if isinstance(value, bool | int | float | str):
+        return value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+
+
+@contextmanager
+def opened(
+    out: Path, jobs: Sequence[tuple[Values, Path]], command: Sequence[str]
+) -> Iterator[SweepRecord]:
+    """Hold the folder for a sweep. Each job comes as its swept values and its own `out`."""
+    if holds_result(out) or os.path.lexists(out / INCOMPLETE):
+        raise AssemblyError(f"{out} belongs to a single run. Choose another out for the sweep.")
+    with writing_to(out):
+        out.mkdir(parents=True, exist_ok=True)
+        with locked(out):
+            earlier = open_sweep(out) if (out / SWEEP).exists() else None
+            sweep = _numbered(out, jobs, earlier or SweepRecord())
+            sweep.command = list(command)
+            if (out / SUMMARY).exists() and not (earlier and _same_jobs(earlier, sweep)):
+                supersede(out / SUMMARY)
+            yield sweep
+
+
+def make_way(config: Config, folder: Path) -> bool:
+    """Clear a job's folder of all but a result that still holds. Returns whether one does."""
+    with writing_to(folder):
+        if (staging := folder / INCOMPLETE).exists():
+            with locked(staging):  # Fails unless its run is dead.
+                if (folder / BUNDLE).exists() and not holds_result(folder):
+                    supersede(folder / BUNDLE)
+            shutil.rmtree(staging)
+        if not holds_result(folder):
+            return False
+        plan = plan_run(config)
+        if _still_holds(plan, folder):
+            return True
+        for file in plan.files:
+            if file.resolve().is_relative_to(folder.resolve()):
+                raise AssemblyError(f"{file} lies in this job's own folder. Choose another out.")
+        supersede(folder)
+    return False
+
+
+def supersede(path: Path) -> None:
+    """Move aside what must make room: nothing is deleted."""
+    shelf = path.parent / SUPERSEDED
+    shelf.mkdir(exist_ok=True)
+    places = (shelf / f"{path.stem}.{n}{path.suffix}" for n in count(1))
+    path.rename(next(place for place in places if not os.path.lexists(place)))
+
+
+def _still_holds(plan: Plan, folder: Path) -> bool:
+    try:
+        run = open_run(folder)
+        run.intact_outputs()
+    except AssemblyError:
+        return False
+    then, now, settings = run.manifest.config, recorded_config(plan), plan.config.settings
+    if not settings.threads:
+        now["threads"] = then.get("threads")
+    has_bundle = run.manifest.bundle and (folder / BUNDLE).is_dir()
+    same = _essence(then, run.manifest.digests) == _essence(now, file_digests(plan.files))
+    return same and bool(has_bundle or not settings.bundle)
+
+
+def _essence(config: Document, digests: Mapping[str, str]) -> tuple[str, list[str]]:
+    """Contents stand for paths, so that a project may move. As text, since steps have an order."""
+    config = with_paths(config, lambda path: digests.get(path, Path(path).name))
+    return json.dumps(config), list(digests.values())
+
+
+def _numbered(out: Path, jobs: Sequence[tuple[Values, Path]], earlier: SweepRecord) -> SweepRecord:
+    """A job keeps its number when values or files are added around it."""
+    known = [*earlier.jobs, *earlier.former_jobs]
+    by_key = dict(zip(_keys([job.values for job in known]), known, strict=True))
+    kept = [by_key.pop(key, None) for key in _keys([values for values, _ in jobs])]
+    former = [job for job in by_key.values() if holds_result(out / job.folder)]
+    taken = {job.number for job in [*kept, *former] if job}
+    free = (number for number in count() if number not in taken)
+    records = []
+    for (values, own_out), old in zip(jobs, kept, strict=True):
+        number = old.number if old else next(free)
+        folder = os.path.relpath(own_out.resolve() / str(number), out.resolve())
+        records.append(JobRecord(number=number, folder=folder, values=values))
+    return SweepRecord(jobs=records, former_jobs=former)
+
+
+def _keys(jobs: Sequence[Values]) -> Iterator[tuple[str, int]]:
+    """Equal jobs, as in seed=0,0, are told apart by their order."""
+    seen: Counter[str] = Counter()
+    for values in jobs:
+        key = json.dumps(values, sort_keys=True)
+        seen[key] += 1
+        yield key, seen[key]
+
+
+def _same_jobs(first: SweepRecord, second: SweepRecord) -> bool:
+    return [job.values for job in first.jobs] == [job.values for job in second.jobs]

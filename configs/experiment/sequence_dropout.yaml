@@ -1,0 +1,9 @@
+# python run.py experiment=sequence_dropout
+# Add inputs=FILE weights=FILE for your own. The inputs must hold no sequence_keep, or that is used.
+description: How far sequence dropout moves the MSA update, over three draws.
+op: sequence_weighted_msa_attention
+
+# The inputs are files, so the seed changes only which sequences are dropped.
+sweep:
+  sequence_dropout: [0.0, 0.1, 0.25, 0.5, 0.75]
+  seed: [0, 1, 2]
