@@ -108,7 +108,8 @@ def _paths(value: str, sweep: bool) -> str:
 
 def _path(value: str) -> str:
     """Quoted, so that Hydra's grammar leaves its commas, brackets and letters alone."""
-    if _exists(value):
+    folder = value.rpartition("/")[0]
+    if _exists(value) or ("${" in folder and _exists(folder)):
         return quoted(literal(value))
     return value if value == "null" or re.fullmatch(r"'.*'|\".*\"", value) else quoted(value)
 

@@ -23,6 +23,7 @@ from biotorch_assembly.cli.jobs import with_settings
 from biotorch_assembly.cli.tasks import Finished, Task
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.folder import new_folder_name, replace_text
+from biotorch_assembly.experiments.machine import usable_cores
 from biotorch_assembly.files.shipped import CONFIGS
 
 POLL_SECONDS = 0.5
@@ -76,21 +77,21 @@ class Launcher:
 
     def _share_cores(self, tasks: Sequence[Task]) -> tuple[int | None, list[str]]:
         """Threads for a job that sets none, and overrides, so that no core has two users."""
-        cores = torch.get_num_threads()
         if self.name == "submitit_slurm":
             asked = max(task.config.settings.threads or 1 for task in tasks)
             cpus = self.options.cpus_per_task or asked
             return cpus, [f"hydra.launcher.cpus_per_task={cpus}"]
         if self.name not in ("joblib", "submitit_local"):
             return None, []
-        each = self.options.get("cpus_per_task")
+        cores, each = usable_cores(), self.options.get("cpus_per_task")
         asked = max(task.config.settings.threads or each or 1 for task in tasks)
         given = self.options.get("n_jobs", -1)
         workers = given if given > 0 else max((cores + 1 + given) // asked, 1)
         workers = min(workers, len(tasks))
+        share = min(max(cores // workers, 1), torch.get_num_threads())
         # Local submitit would start all jobs at once.
         key = "launcher.n_jobs" if self.name == "joblib" else "sweeper.max_batch_size"
-        return each or max(cores // workers, 1), [f"hydra.{key}={workers}"]
+        return each or share, [f"hydra.{key}={workers}"]
 
     def _submit(self, numbers: Sequence[int], desk: "_Desk", overrides: list[str]) -> str:
         """Returns what stopped the launcher, if anything did."""
@@ -122,10 +123,12 @@ class _Desk:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / f"{task.number}.task").write_bytes(pickle.dumps(task))
 
+    def take(self, number: int) -> Task:
+        return pickle.loads((self.folder / f"{number}.task").read_bytes())
+
     def work(self, composed: DictConfig) -> None:
         (self.folder / f"{composed.job}.started").touch()
-        task: Task = pickle.loads((self.folder / f"{composed.job}.task").read_bytes())
-        self.end(task.number, task.attempt())
+        self.end(composed.job, self.take(composed.job).attempt())
 
     def end(self, number: int, message: str) -> None:
         replace_text(self.folder / f"{number}.ended", message)

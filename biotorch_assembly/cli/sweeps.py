@@ -59,9 +59,11 @@ def run_sweep(request: Request, command: Sequence[str]) -> None:
                 launch(tasks, out, finished)
         finally:  # Also after Ctrl-C.
             measure(sweep, out, reference)
-            _show(sweep, out)
-            sweep.save(out)
-            write_summary(sweep, out)
+            try:
+                sweep.save(out)
+                write_summary(sweep, out)
+            finally:  # Also on a full disk.
+                _show(sweep, out)
             say(f"Written to {out / SUMMARY}")
     require_no_failure([record.number for record in sweep.jobs if record.status != "ok"])
 

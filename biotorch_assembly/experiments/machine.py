@@ -1,5 +1,6 @@
 """What a run records of the machine, and what it sets on it."""
 
+import os
 import platform
 import re
 import sys
@@ -33,6 +34,10 @@ def environment(device: torch.device) -> dict[str, Any]:
         "cpu_route": cpu_route(),
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
     }
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def record(
                 # A copy, or the sample would keep the whole tensor alive.
                 values = view.values.to("cpu", torch.float32, copy=True)
                 recording.views[call.results[name].name] = view._replace(values=values)
-            for name, value in entropies_of(call, results) if entropy else ():
+            for name, value in entropies_of(call, tensors, results) if entropy else ():
                 recording.entropy[without_rounds(call.results[name].name)] = value
         if progress:
             progress(len(recording.steps), len(calls))

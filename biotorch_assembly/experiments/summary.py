@@ -43,7 +43,9 @@ def metric_keys(sweep: SweepRecord) -> list[str]:
     return list(dict.fromkeys(key for job in sweep.jobs for key in job.metrics))
 
 
-def table(sweep: SweepRecord, metrics: list[str], show: Callable[[float], Any] = float) -> tuple[list[str], list[list[Any]]]:
+def table(
+    sweep: SweepRecord, metrics: list[str], show: Callable[[float], Any] = float
+) -> tuple[list[str], list[list[Any]]]:
     """The header and a row per job. What a job does not have is an empty string."""
     swept = swept_keys(sweep)
     rows = [

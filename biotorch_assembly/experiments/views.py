@@ -16,6 +16,7 @@ MAX_VIEWED_STEPS = 16
 # These ops take the same route with and without their extras, so asking changes no bit.
 FREE_EXTRAS = ("sequence_weighted_msa_attention", "atom_attention_layer")
 MAX_EXTRA_ELEMENTS = 1 << 25
+MAX_RECOMPUTED_ELEMENTS = 1 << 21
 TRIANGLE_RESIDUES = 32
 ENTROPY_CHUNK = 1 << 20
 
@@ -62,15 +63,26 @@ def views_of(call: Call, tensors: Tensors, results: Tensors) -> Iterator[tuple[s
         yield "attention", _triangle_attention(call, tensors)
 
 
-def entropies_of(call: Call, results: Tensors) -> Iterator[tuple[str, float]]:
+def entropies_of(call: Call, tensors: Tensors, results: Tensors) -> Iterator[tuple[str, float]]:
     """The mean entropy, in nats, of each attention's rows that attend to anything."""
+    missing = [
+        name
+        for name, spec in call.signature.extras.items()
+        if name not in results
+        and (name, spec.axes) in SOFTMAX_DIMS
+        and call.results[name].elements <= MAX_RECOMPUTED_ELEMENTS
+    ]
+    if missing:  # A second call, since the extras' route may give other bits.
+        results = call.apply(tensors, missing)
     for name, spec in call.signature.results.items():
         dim = SOFTMAX_DIMS.get((name, spec.axes))
         if dim is None or name not in results:
             continue
         weights = results[name].movedim(dim, -1)
         total, rows = 0.0, 0
-        for chunk in weights.split(max(ENTROPY_CHUNK // weights[:, 0].numel(), 1), 1):
+        along = -2 if weights.shape[-2] > weights.shape[1] else 1
+        per_chunk = max(ENTROPY_CHUNK * weights.shape[along] // weights.numel(), 1)
+        for chunk in weights.split(per_chunk, along):
             total += torch.special.entr(chunk).sum(dtype=torch.float64).item()
             rows += int(chunk.any(-1).sum())
         if rows:

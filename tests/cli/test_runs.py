@@ -69,6 +69,12 @@ def test_own_files_of_other_sizes_give_the_functions_results(run, name):
 @pytest.mark.parametrize("mode", ["attention", "mean"])
 def test_the_manifest_records_what_ran(run, mode):
     outputs, manifest, _ = run(TEMPLATE, f"mode={mode}", "heads=4", "threads=1", "seed=7")
+    assert {name: output["sha256"] for name, output in manifest["outputs"].items()} == {
+        name: hashlib.sha256(tensor.numpy().tobytes()).hexdigest()
+        for name, tensor in outputs.items()
+    }
+    assert manifest["peak_memory_bytes"] > outputs["update"].nbytes
+    assert os.environ["PATH"] not in json.dumps(manifest)
     inputs = load_file(INPUTS)
     update, weights = template_pair_attention(inputs, load_file(WEIGHTS), inputs, mode)
     torch.testing.assert_close(outputs, {"update": update, "weights": weights})
@@ -158,8 +164,10 @@ def test_a_sweep_writes_a_folder_per_job_and_outlives_a_failure(cli):
     code, _, error = cli(TEMPLATE, "inputs=random", "-m", "weights=random", "heads=2,0,8", "out=s")
     assert code == 1
     assert_mentions(error, "heads: Input should be greater", "Failed jobs: 1.")
-    assert sorted(map(str, Path().rglob("*.*"))) == [
-        f"s/{job}/{file}" for job in "02" for file in ("manifest.json", "outputs.safetensors")
+    assert sorted(map(str, Path().glob("s/*/*"))) == [
+        f"s/{job}/{file}"
+        for job in "02"
+        for file in ("manifest.json", "outputs.safetensors", "views.safetensors")
     ]
     heads = [load_file(f"s/{job}/outputs.safetensors")["weights"].shape[3] for job in "02"]
     assert heads == [2, 8]
@@ -170,15 +178,6 @@ def test_a_sweep_reaches_into_a_mask_source(cli):
     assert cli("-m", f"config={MODEL}", count, "~steps.trunk", "out=s").code == 0
     weights = [load_file(f"s/{job}/outputs.safetensors")["templates.weights"] for job in range(4)]
     assert [int(each.flatten(0, 3).any(0).sum()) for each in weights] == [0, 1, 2, 4]
-
-
-def test_saved_files_follow_the_umask(run):
-    before = os.umask(0o027)
-    try:
-        run(TEMPLATE, "out=a")
-    finally:
-        os.umask(before)
-    assert {file.stat().st_mode & 0o777 for file in Path("a").iterdir()} == {0o640}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from biotorch_assembly.cli.main import main
 from tests.helpers import EXAMPLES, MODEL, ROOT
 
 PAGES = {
-    file: file.read_text(encoding="utf-8") for file in [ROOT / "README.md", *ROOT.glob("docs/*")]
+    file: file.read_text(encoding="utf-8") for file in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
 TEXT = "\n".join(PAGES[file] for file in sorted(PAGES))
 DECODER = ROOT / "weights/examples/esmfold2_atom_attention_decoder"

@@ -32,6 +32,7 @@ class Figure:
     x_ticks: list[tuple[float, str]]
     largest: float
     scale: str
+    linear: bool
     sampling: str
 
 
@@ -44,7 +45,8 @@ def figure(name: str, record: ViewRecord, values: Tensor, names: Names) -> Figur
         captions = [f"mean of {across_rows.name}", *captions]
     largest = float(grid.max())
     # Attention spans orders of magnitude, which a linear scale would leave dark.
-    shades = numpy.sqrt(grid.clip(0) / (largest or 1))
+    linear = name.endswith("update")
+    shades = (grid.clip(0) / (largest or 1)) ** (1 if linear else 0.5)
     rows = []
     for caption, maps in zip(captions, shades, strict=True):
         panels = [
@@ -61,7 +63,9 @@ def figure(name: str, record: ViewRecord, values: Tensor, names: Names) -> Figur
     )
     scale = _image(numpy.linspace(0, 1, SHADES)[None])
     ticks = _ticks(y, names), _ticks(x, names)
-    return Figure(name, record.title, rows, y, x, *ticks, largest, scale, ", ".join(sampling))
+    return Figure(
+        name, record.title, rows, y, x, *ticks, largest, scale, linear, ", ".join(sampling)
+    )
 
 
 def data_url(kind: str, content: bytes) -> str:
