@@ -84,7 +84,7 @@ def read_request(arguments: Sequence[str], *, sweep: bool) -> Request:
     name, reference = (
         typed.pop(k).values[0] if k in typed else None for k in ("experiment", "reference")
     )
-    experiment = read_experiment(name) if name else Experiment()
+    experiment = Experiment() if name is None else read_experiment(name)
     settings = [*_unless_typed(experiment, typed), *typed.values()]
     require_few_jobs(math.prod(len(setting.values) for setting in settings))
 

@@ -1,9 +1,11 @@
 """Sweeps: their table, their input files, resuming, and launchers."""
 
 import json
+import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +18,6 @@ from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.cli.launchers import Launcher
 from biotorch_assembly.experiments.definition import experiment_configs
 from tests.cli.test_runs import TEMPLATE
-from tests.experiments.child import exit_code, start
 from tests.experiments.conftest import OWN, column, contents, summary
 from tests.helpers import ROOT, assert_mentions
 
@@ -191,11 +192,12 @@ def test_progress_shows_on_a_terminal_only(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local"])
-def test_a_launcher_gives_the_same_bytes_and_summary(cli, processes, launcher):
+def test_a_launcher_gives_the_same_bytes_and_summary(cli, launcher):
     arguments = ["-m", TEMPLATE, "inputs=x,w", "weights=w", "threads=1"]
     cli(*arguments, "out=here")
     command = [*arguments, *f"hydra/launcher={launcher}".split(), "out=é, there"]
-    assert exit_code(start(processes, command)) == 1
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    assert subprocess.call([sys.executable, ROOT / "run.py", *command], env=environment) == 1
     tables = [summary(out) for out in ("here", "é, there")]
     for row in (*tables[0], *tables[1]):
         del row["seconds"], row["memory_mb"]

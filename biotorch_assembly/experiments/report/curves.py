@@ -53,10 +53,19 @@ def curves(sweep: SweepRecord) -> Iterator[tuple[str, str]]:
 
 def _image(jobs: Sequence[JobRecord], metrics: Sequence[str], key: str, by: str) -> str:
     rows = math.ceil(len(metrics) / COLUMNS)
-    figure = Figure(figsize=(12, 2.3 * rows + 0.4), layout="constrained")
+    # Fixed margins, in inches: a layout engine would double the time.
+    below = 1.3 if _is_crowded(_distinct(jobs, key)) else 0.6
+    height = (1.9 + below) * rows + 0.5
+    figure = Figure(figsize=(12, height))
+    figure.subplots_adjust(0.07, below / height, 0.98, 1 - 0.8 / height, 0.35, (below + 0.3) / 1.6)
     lines = {}
     for number, metric in enumerate(metrics, 1):
-        axes = figure.add_subplot(rows, COLUMNS, number, title=_short(metric, 44))
+        axes = figure.add_subplot(
+            rows,
+            COLUMNS,
+            number,
+        )
+        axes.set_title(_short(metric, 38), y=1)
         axes.set_xlabel(_short(key, 44))
         places = _places(axes, _distinct(jobs, key))
         for colour, line in enumerate(_distinct(jobs, by) or [None]):
@@ -66,7 +75,7 @@ def _image(jobs: Sequence[JobRecord], metrics: Sequence[str], key: str, by: str)
                     points[places[job.values[key]]].append(job.metrics[metric])
             lines[_short(f"{by}={line}", 60)] = _draw(axes, points, f"C{colour}")
     if by:
-        figure.legend(lines.values(), lines, loc="outside upper left", ncols=4, frameon=False)
+        figure.legend(lines.values(), lines, loc="upper left", ncols=4, frameon=False)
     svg = io.BytesIO()
     figure.savefig(svg, format="svg")
     return data_url("svg+xml", svg.getvalue())
@@ -74,15 +83,23 @@ def _image(jobs: Sequence[JobRecord], metrics: Sequence[str], key: str, by: str)
 
 def _places(axes: Axes, values: Sequence[Any]) -> dict[Any, float]:
     """Numbers stand at their value, and anything else side by side."""
-    if all(type(value) in (int, float) for value in values):
+    if _are_numbers(values):
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=all(type(v) is int for v in values)))
         return {value: value for value in values}
     ticks = range(0, len(values), math.ceil(len(values) / MAX_TICKS))
     labels = [_short(values[n], 20) for n in ticks]
-    slanted: Any = {"rotation": 40, "ha": "right"} if len("".join(labels)) > 30 else {}
+    slanted: Any = {"rotation": 40, "ha": "right"} if _is_crowded(values) else {}
     axes.set_xticks(ticks, labels, **slanted)
     axes.set_xlim(-0.5, len(values) - 0.5)
     return {value: place for place, value in enumerate(values)}
+
+
+def _are_numbers(values: Sequence[Any]) -> bool:
+    return all(type(value) in (int, float) for value in values)
+
+
+def _is_crowded(values: Sequence[Any]) -> bool:
+    return not _are_numbers(values) and len("".join(map(str, values))) > 24
 
 
 def _draw(axes: Axes, points: dict[float, list[float]], colour: str) -> Any:
