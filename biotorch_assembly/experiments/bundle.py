@@ -1,13 +1,10 @@
 """The tensors that a run read, stored in its folder with a config that runs on them."""
 
 import json
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import save_file
 
 from biotorch_assembly.assembly.plan import Plan, input_headers, plan_run
 from biotorch_assembly.assembly.reader import load_config
@@ -18,7 +15,7 @@ from biotorch_assembly.experiments.documents import Document, with_paths, withou
 from biotorch_assembly.experiments.manifest import recorded_config
 from biotorch_assembly.experiments.names import NAMES_KEY, Names
 from biotorch_assembly.experiments.recording import planned_step
-from biotorch_assembly.files.tensors import SYNTHETIC_KEY, read_tensors, write_tensors
+from biotorch_assembly.files.tensors import read_tensors, write_tensors
 from biotorch_assembly.ops.signature import Tensors
 
 CONFIG = "config.json"
@@ -31,7 +28,6 @@ def write_bundle(
 ) -> Document:
     """Returns the digest of each file, for the manifest."""
     folder.mkdir()
-    (folder / CONFIG).touch()
     config = without_keys(recorded_config(plan), ("inputs", "weights", "prefix"))
     config["inputs"] = [INPUTS]
     if parameters:
@@ -54,13 +50,8 @@ def write_bundle(
 
 
 def _write_inputs(folder: Path, plan: Plan, inputs: Tensors, names: Names) -> None:
-    metadata = {NAMES_KEY: json.dumps(names)} if names else {}
-    metadata |= {SYNTHETIC_KEY: "true"} if plan.synthetic_inputs else {}
-    try:
-        save_file({k: v.contiguous() for k, v in inputs.items()}, folder / INPUTS, metadata or None)
-    except SafetensorError as error:
-        raise AssemblyError(f"Could not write {folder / INPUTS}: {error}") from None
-    shutil.copymode(folder / CONFIG, folder / INPUTS)  # safetensors ignores the umask.
+    metadata = {NAMES_KEY: json.dumps(names)} if names else None
+    write_tensors(inputs, folder / INPUTS, synthetic=plan.synthetic_inputs, metadata=metadata)
 
 
 def _plans_alike(plan: Plan, config: Document, folder: Path) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
+from biotorch_assembly.files.tensors import read_metadata
 
 NAMES_KEY = "biotorch_assembly.names"
 
@@ -13,11 +13,11 @@ Names = dict[str, list[str]]
 
 
 def read_names(files: Iterable[Path]) -> Names:
-    """They only label pictures, so a file of another format or with other metadata gives none."""
+    """They only label pictures, so a file with other metadata gives none."""
     names: Names = {}
     for file in files:
-        with suppress(SafetensorError, ValueError, RecursionError), safe_open(file, "pt") as opened:
-            stored = json.loads((opened.metadata() or {}).get(NAMES_KEY, "{}"))
+        with suppress(ValueError, RecursionError):
+            stored = json.loads(str(read_metadata(file).get(NAMES_KEY)))
             for axis, labels in stored.items() if isinstance(stored, dict) else ():
                 if isinstance(labels, list):
                     names.setdefault(axis, [str(label) for label in labels])

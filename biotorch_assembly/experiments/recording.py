@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from biotorch_assembly.assembly.block_choice import without_rounds
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.assembly.program import Call
 from biotorch_assembly.experiments.finiteness import execute_checked
@@ -70,10 +71,6 @@ def record(
 
     recording.outputs = execute_checked(plan, inputs, parameters, through)
     return recording
-
-
-def without_rounds(path: str) -> str:
-    return ".".join(part for part in path.split(".") if not part.isdigit())
 
 
 def planned_step(call: Call) -> dict[str, Any]:

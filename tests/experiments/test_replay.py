@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.experiments import digests
 from biotorch_assembly.files.shipped import op_configs, pipeline_configs
+from tests.checkpoints.cases import CASES
 from tests.experiments.conftest import OWN, contents
 from tests.helpers import EXAMPLES, MODEL, assert_mentions
 
@@ -69,6 +70,34 @@ def test_a_bundle_replays_with_no_other_file(cli, run, command):
     assert all("sent/bundle" in file for file in again["files"])
     for key in ("outputs", "synthetic_inputs", "untrained_parameters"):
         assert again[key] == manifest[key]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_published_block_bundles_under_our_names(cli, run, case):
+    run(*case.words(), "bundle=true", "out=a")
+    assert cli("replay", "a").code == 0
+    assert load_file("a/bundle/weights.safetensors").keys() == case.model().state_dict().keys()
+
+
+@pytest.mark.parametrize("named", ["model", "model/model.safetensors.index.json"])
+def test_a_moved_folder_of_shards_replays(cli, monkeypatch, own_files, named):
+    Path("project/model").mkdir(parents=True)
+    weights = load_file("w")
+    shard_of = {name: f"{n % 2}.safetensors" for n, name in enumerate(weights)}
+    for shard in set(shard_of.values()):
+        held = {name: weights[name] for name in weights if shard_of[name] == shard}
+        save_file(held, f"project/model/{shard}")
+    index = json.dumps({"weight_map": shard_of})
+    Path("project/model/model.safetensors.index.json").write_text(index)
+    torch.save(load_file("x"), "project/x.pt")
+    arguments = [OWN[0], "inputs=*.pt", f"weights={named}", "out=s"]
+    monkeypatch.chdir("project")
+    assert cli(*arguments).code == 0
+    monkeypatch.chdir(Path("../project").rename("../moved"))
+    assert (cli("replay", "s/0").code, "1 of 1 jobs are done" in cli(*arguments).printed) == (
+        0,
+        True,
+    )
 
 
 @pytest.mark.parametrize("name", ["bundle/weights.safetensors", "outputs.safetensors"])

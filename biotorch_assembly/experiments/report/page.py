@@ -9,12 +9,12 @@ from pathlib import Path
 import jinja2
 from torch import Tensor
 
+from biotorch_assembly.assembly.block_choice import without_rounds
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.documents import Document
 from biotorch_assembly.experiments.folder import INCOMPLETE, MANIFEST, VIEWS, replace_text
 from biotorch_assembly.experiments.manifest import input_files
 from biotorch_assembly.experiments.names import read_names
-from biotorch_assembly.experiments.recording import without_rounds
 from biotorch_assembly.experiments.replay import recompute
 from biotorch_assembly.experiments.report.curves import curves
 from biotorch_assembly.experiments.report.maps import figure
@@ -108,7 +108,7 @@ def _run(run: StoredRun, heading: str) -> Document:
 def _stages(steps: list[StepRecord]) -> list[Stage]:
     stages: dict[str, Stage] = {}
     for step in steps:
-        name = without_rounds(step.name)
+        name = without_rounds(f"{step.name}.")[:-1]
         stage = stages.setdefault(name, Stage(name, step))
         stage.rounds += 1
         stage.seconds += step.seconds
