@@ -70,3 +70,11 @@ def test_help_is_about_the_product_and_loads_no_torch():
     assert "op=template_pair_attention mode=mean" in result.stdout
     imported = set(re.findall(r"\| +(\w+)$", result.stderr, re.MULTILINE))
     assert imported & {"argparse", "torch", "hydra"} == {"argparse"}
+
+
+def test_a_plain_run_loads_nothing_that_only_sweeps_and_reports_need(tmp_path):
+    command = [sys.executable, "-X", "importtime", ROOT / "run.py", "op=transition"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
+    imported = set(re.findall(r"\| +([\w.]+)$", result.stderr, re.MULTILINE))
+    heavy = {"matplotlib", "jinja2", "PIL", "joblib", "submitit", "rich.progress"}
+    assert imported & {"torch", "biotorch_assembly.cli.sweeps", *heavy} == {"torch"}

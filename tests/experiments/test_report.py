@@ -13,6 +13,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from biotorch_assembly import assemble
+from biotorch_assembly.assembly.plan import plan_run
+from biotorch_assembly.assembly.reader import load_config
+from biotorch_assembly.experiments.run import loaded
 from biotorch_assembly.files.shipped import pipeline_configs
 from tests.cli.test_runs import TEMPLATE
 from tests.experiments.conftest import OWN
@@ -32,9 +35,9 @@ def views(folder):
 
 @pytest.mark.parametrize("name", pipeline_configs())
 def test_taking_views_changes_no_bit(run, name):
-    model = random_model(name)
-    with torch.no_grad():
-        assert_identical(run(f"pipeline={name}").outputs, model(model.load_inputs()))
+    plan = plan_run(load_config(name))
+    with loaded(plan) as tensors:
+        assert_identical(run(f"pipeline={name}").outputs, plan.execute(*tensors, seed=0))
 
 
 def test_each_panel_shows_its_own_template_and_head(cli, run):
