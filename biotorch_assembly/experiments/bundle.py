@@ -28,6 +28,8 @@ def write_bundle(
 ) -> Document:
     """Returns the digest of each file, for the manifest."""
     folder.mkdir()
+    if plan.adds_batch_axis:  # As in their files, to go with any others from there.
+        inputs = {name: tensor[0] for name, tensor in inputs.items()}
     config = without_keys(recorded_config(plan), ("inputs", "weights", "prefix"))
     config["inputs"] = [INPUTS]
     if parameters:

@@ -55,8 +55,9 @@ def _diagnosis(plan: Plan, inputs: Tensors, parameters: Tensors, suspects: list[
     for name, places in rows.items():
         if 0 < count <= len(places):
             row = places[count - 1].tolist()
+            in_file = row[1:] if plan.adds_batch_axis else row
             return (
-                f"The input {_label(plan.inputs[name])} is {_first(inputs[name][*row], row)}, "
+                f"The input {_label(plan.inputs[name])} is {_first(inputs[name][*row], in_file)}, "
                 f"where no mask excludes it. Mend the value, or mask that position.\n{found}"
             )
         count -= len(places)

@@ -59,3 +59,13 @@ def test_an_input_that_only_a_residual_reads_is_named(cli):
     save_file(inputs, "x")
     arguments = ["pipeline=template_to_trunk", "~steps.trunk", "steps.templates.mode=mean"]
     assert "pair in x is nan at [0, 4, 2, 1]" in cli(*arguments, "inputs=x", "weights=random").error
+
+
+def test_inputs_without_a_batch_axis_are_bundled_and_indexed_as_saved(cli):
+    arguments = ["op=transition", "inputs=x", "weights=random"]
+    pair = torch.randn(3, 3, 4)
+    save_file({"pair": pair}, "x")
+    assert (cli(*arguments, "bundle=true", "out=a").code, cli("replay", "a").code) == (0, 0)
+    pair[2, 1, 3] = torch.nan
+    save_file({"pair": pair}, "x")
+    assert "pair in x is nan at [2, 1, 3]" in cli(*arguments).error

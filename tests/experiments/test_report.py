@@ -19,7 +19,7 @@ from biotorch_assembly.experiments.run import loaded
 from biotorch_assembly.files.shipped import pipeline_configs
 from tests.cli.test_runs import TEMPLATE
 from tests.experiments.conftest import OWN
-from tests.helpers import assert_identical, assert_mentions, random_model
+from tests.helpers import assert_identical, assert_mentions
 
 RANDOM = ["inputs=random", "weights=random"]
 
