@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 _INTEGER_OF_BYTES = {4: torch.int32, 8: torch.int64}
 
@@ -25,10 +26,44 @@ def zero_excluded(x: Tensor, keep: Tensor) -> Tensor:
     """
     if keeps_all(keep):
         return x
-    keep = keep[(..., *[None] * (x.ndim - keep.ndim))]
     if not x.is_cpu:
-        return torch.where(keep, x, 0)
-    return _ClearBits.apply(x, -keep.to(_INTEGER_OF_BYTES[x.element_size()]))
+        return torch.where(_spread(keep, x), x, 0)
+    clear = _ClearBits.apply if _is_recorded(x) else _ClearBits.forward
+    return clear(x, _bits(keep, x))
+
+
+def zero_over(x: Tensor, keep: Tensor) -> Tensor:
+    """`zero_excluded` for a temporary, which it reuses if it can."""
+    if not x.is_cpu or _is_recorded(x):
+        return zero_excluded(x, keep)
+    if not keeps_all(keep):
+        bits = _bits(keep, x)
+        x.view(bits.dtype).bitwise_and_(bits)
+    return x
+
+
+def zero_for_backward(x: Tensor, keep: Tensor) -> Tensor:
+    """`zero_excluded` before work on single positions whose results will be zeroed anyway.
+
+    Going forward, NaN stays in its position. Only a weight's gradient sums over positions.
+    """
+    return zero_excluded(x, keep) if torch.is_grad_enabled() else x
+
+
+def has_tangent(x: Tensor) -> bool:
+    return unpack_dual(x).tangent is not None
+
+
+def _is_recorded(x: Tensor) -> bool:
+    return torch.is_grad_enabled() or has_tangent(x)
+
+
+def _spread(keep: Tensor, x: Tensor) -> Tensor:
+    return keep.view(*keep.shape, *[1] * (x.ndim - keep.ndim))
+
+
+def _bits(keep: Tensor, x: Tensor) -> Tensor:
+    return _spread(keep, x).to(_INTEGER_OF_BYTES[x.element_size()]).neg_()
 
 
 def masked_softmax(logits: Tensor, keep: Tensor, dim: int) -> Tensor:
@@ -57,7 +92,9 @@ class _ClearBits(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return torch.where(ctx.bits != 0, gradients[0], 0), None
+        if torch.is_grad_enabled():  # For second derivatives and `torch.func`.
+            return torch.where(ctx.bits != 0, gradients[0], 0), None
+        return _ClearBits.forward(gradients[0], ctx.bits), None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:

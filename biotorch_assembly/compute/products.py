@@ -1,14 +1,12 @@
 """Matrix products, each sent down the fastest route for the hardware."""
 
-from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-
-from biotorch_assembly.compute.masking import keeps_all, zero_excluded
+from torch.nn.grad import conv2d_weight
 
 # Below this many multiply-adds, setting up a oneDNN primitive costs more than it saves.
 ONEDNN_MIN_WORK = 1 << 22
@@ -49,42 +47,25 @@ def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None)
     return product.unflatten(1, x.shape[:-1])
 
 
-@dataclass(frozen=True)
-class Projection:
-    """A `linear` that waits for its destination, so that a tile's result need not be copied."""
-
-    x: Tensor
-    weight: Tensor
-    bias: Tensor | None
-
-    @property
-    def shape(self) -> torch.Size:
-        return self.x.shape[:-1] + self.weight.shape[1:]
-
-    def compute(self) -> Tensor:
-        return linear(self.x, self.weight, self.bias)
-
-    def write(self, destination: Tensor) -> None:
-        rows = self.x.flatten(0, -2)
-        if _takes_onednn(rows, self.weight) or not destination.is_contiguous():
-            destination.copy_(self.compute())
-        else:
-            destination.flatten(0, -2).addmm_(rows, self.weight, beta=0)
-            if self.bias is not None:
-                destination.add_(self.bias)
+def linear_into(destination: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    rows = x.flatten(0, -2)
+    if _takes_onednn(rows, weight) or not destination.is_contiguous():
+        destination.copy_(linear(x, weight, bias))
+    else:
+        destination.flatten(0, -2).addmm_(rows, weight, beta=0)
+        if bias is not None:
+            destination.add_(bias)
 
 
-def last_linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None, keep: Tensor | None = None
-) -> Tensor | Projection:
-    """`linear`, zero outside `keep`, for a tiled function to return as it is."""
-    projection = Projection(x, weight, bias)
-    if keep is not None and not keeps_all(keep):
-        return zero_excluded(projection.compute(), keep)
-    recorded = torch.is_grad_enabled() and any(
-        tensor is not None and tensor.requires_grad for tensor in (x, weight, bias)
+def summed_outer_products(x: Tensor, gradient: Tensor) -> Tensor:
+    """The gradient of `linear`'s weight: `xᵀ @ gradient` over all leading axes."""
+    rows, gradient = x.flatten(0, -2), gradient.flatten(0, -2)
+    if not _takes_onednn(rows, gradient):
+        return rows.T @ gradient
+    shape = gradient.shape[1], rows.shape[1], 1, 1
+    return (
+        conv2d_weight(_image(rows), shape, _image(gradient), dilation=2).flatten(1).T
     )
-    return projection.compute() if recorded else projection
 
 
 def _takes_onednn(rows: Tensor, weight: Tensor) -> bool:
@@ -97,12 +78,15 @@ def _takes_onednn(rows: Tensor, weight: Tensor) -> bool:
     )
 
 
+def _image(rows: Tensor) -> Tensor:
+    return rows.contiguous()[None, :, None, :].permute(0, 3, 1, 2)
+
+
 def _as_convolution(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A 1x1 convolution on channels-last data is torch's public, differentiable way to oneDNN."""
-    image = rows.contiguous()[None, :, None, :].permute(0, 3, 1, 2)
     kernel = weight.T.contiguous()[:, :, None, None]
     # Dilation changes nothing for a 1x1 kernel, but keeps one thread off torch's slow path.
     result = functional.conv2d(
-        image, kernel, None if bias is None else bias.contiguous(), dilation=2
+        _image(rows), kernel, None if bias is None else bias.contiguous(), dilation=2
     )
     return result.permute(0, 2, 3, 1).reshape(len(rows), -1)

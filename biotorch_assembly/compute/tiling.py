@@ -1,22 +1,27 @@
-"""Run a function on cache-sized tiles of its arguments, with or without autograd."""
+"""Run a function on cache-sized tiles of its arguments, with or without autograd.
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+The backward pass runs each tile again, so no intermediate is ever held at full size.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
-from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from biotorch_assembly.compute.products import Projection
+from biotorch_assembly.compute.masking import has_tangent
+from biotorch_assembly.compute.tiles import Grid, Piece, Result, computed
 
 # The size of a tile's widest temporary. Fixed, so that results never depend on timing or load.
 # From 32 MiB, glibc would map and fault in each temporary anew.
 CPU_TILE_BYTES = 8 << 20
 GPU_TILE_BYTES = 256 << 20
+# Going backward, all of a tile's temporaries are alive at once.
+BACKWARD_TILES_PER_TILE = 2
 
-Offsets = tuple[int, ...]
-Piece = Tensor | Projection
+Weights = Mapping[str, Tensor]
 
 
 def positions_per_tile(position_bytes: int, at_least: int, device: torch.device) -> int:
@@ -27,32 +32,150 @@ def positions_per_tile(position_bytes: int, at_least: int, device: torch.device)
 def tiled(
     pattern: str,
     function: Callable[..., Piece | Sequence[Piece]],
+    weights: Weights,
     *tensors: Tensor,
     width: int,
     at_least: int = 1,
-) -> list[Tensor]:
-    """The contiguous results of `function(*tensors)`, computed tile by tile.
+    spare: Tensor | None = None,
+) -> Sequence[Tensor]:
+    """The contiguous results of `function(weights, *tensors)`, computed tile by tile.
 
-    `pattern` labels leading axes as einsum does, as in `"bi, b.i -> bi, b"`. The letters of the
-    first tensor are the axes to cut, and `.` is an axis left whole. A tensor without a letter
-    serves every tile along it; a result without one is summed over it. `width` counts the elements
-    per position of the widest temporary, or half as many for one that few calls need. `at_least`
-    is the number of positions that a tile must hold.
+    Args:
+        pattern: Labels leading axes as einsum does, as in `"bi, b.i -> bi, b"`. The letters of the
+            first tensor are the axes to cut, and `.` is an axis left whole. A tensor without a
+            letter serves every tile along it; a result without one is summed over it.
+        function: Whatever can have a gradient must reach it as an argument, not by closure.
+        weights: Tensors that every tile gets whole.
+        width: The elements per position of the widest temporary, or half as many for one that few
+            calls need.
+        at_least: The number of positions that a tile must hold.
+        spare: A contiguous temporary that the first result may overwrite, if autograd is off.
     """
-    labels, result_labels = (side.split(",") for side in pattern.replace(" ", "").split("->"))
+    labels, result_labels = _parsed(pattern)
     first = tensors[0]
     lengths = {axis: first.shape[dim] for dim, axis in enumerate(labels[0]) if axis != "."}
-    positions = positions_per_tile(width * first.element_size(), at_least, first.device)
-    steps = _steps(lengths, positions)
-    if not steps:
-        return [_computed(piece).contiguous() for piece in _as_sequence(function(*tensors))]
+    arguments = [*tensors, *weights.values()]
 
-    _keep_tiles_on_heap()
-    results = [_Result(label, list(steps), lengths) for label in result_labels]
-    for offsets, tiles in _cut(tensors, labels, list(steps.items())):
-        for result, piece in zip(results, _as_sequence(function(*tiles)), strict=True):
-            result.put(offsets, piece)
-    return [result.whole() for result in results]
+    def grid(parts: int) -> Grid:
+        position_bytes = parts * width * first.element_size()
+        return Grid.of(lengths, positions_per_tile(position_bytes, at_least, first.device))
+
+    tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in arguments)
+    task = _Task(function, list(weights), [*labels, *[""] * len(weights)], result_labels, grid)
+    if not tracked:
+        with torch.no_grad():
+            return task.forward(arguments, spare)
+    if not grid(BACKWARD_TILES_PER_TILE).cuts or any(map(has_tangent, arguments)):
+        return task.whole(*arguments)
+    return _Recomputed.apply(task, *arguments)
+
+
+@cache
+def _parsed(pattern: str) -> tuple[list[str], list[str]]:
+    labels, result_labels = (side.split(",") for side in pattern.replace(" ", "").split("->"))
+    return labels, result_labels
+
+
+@dataclass
+class _Task:
+    function: Callable[..., Piece | Sequence[Piece]]
+    weight_names: list[str]
+    labels: list[str]
+    result_labels: list[str]
+    grid: Callable[[int], Grid]
+
+    def pieces(self, arguments: Sequence[Tensor]) -> Sequence[Piece]:
+        count = len(arguments) - len(self.weight_names)
+        weights = dict(zip(self.weight_names, arguments[count:], strict=True))
+        pieces = self.function(weights, *arguments[:count])
+        return [pieces] if isinstance(pieces, Piece) else pieces
+
+    def whole(self, *arguments: Tensor) -> list[Tensor]:
+        return [computed(piece).contiguous() for piece in self.pieces(arguments)]
+
+    def forward(self, arguments: Sequence[Tensor], spare: Tensor | None = None) -> list[Tensor]:
+        grid = self.grid(1)
+        if not grid.cuts:
+            return self.whole(*arguments)
+        _keep_tiles_on_heap()
+        results = [Result(label, grid) for label in self.result_labels]
+        results[0].spare = None if any(map(has_tangent, arguments)) else spare
+        for offsets, tiles in grid.tiles(arguments, self.labels):
+            for result, piece in zip(results, self.pieces(tiles), strict=True):
+                result.put(offsets, piece)
+        return [result.tensor for result in results if result.tensor is not None]
+
+    def backward(
+        self, arguments: Sequence[Tensor], wanted: list[int], cotangents: dict[int, Tensor]
+    ) -> Sequence[Tensor | None]:
+        """The gradients of the `wanted` arguments, from those of some results."""
+        _keep_tiles_on_heap()
+        grid = self.grid(BACKWARD_TILES_PER_TILE)
+        results = [Result(self.labels[number], grid) for number in wanted]
+        labels = [*self.labels, *(self.result_labels[number] for number in cotangents)]
+        for offsets, tiles in grid.tiles([*arguments, *cotangents.values()], labels):
+            own = [tile.detach() for tile in tiles[: len(arguments)]]
+            given = dict(zip(cotangents, tiles[len(arguments) :], strict=True))
+            gradients = self._tile_gradients(own, [own[n].requires_grad_() for n in wanted], given)
+            for result, gradient in zip(results, gradients, strict=True):
+                if gradient is not None:
+                    result.put(offsets, gradient)
+        return [result.tensor for result in results]
+
+    def _tile_gradients(
+        self, tiles: list[Tensor], leaves: list[Tensor], cotangents: dict[int, Tensor]
+    ) -> Sequence[Tensor | None]:
+        with torch.enable_grad():
+            pieces = self.pieces(tiles)
+        ends: list[tuple[Tensor, Tensor]] = []
+        for number, cotangent in cotangents.items():
+            piece = pieces[number]
+            ends += (
+                [(piece, cotangent)] if isinstance(piece, Tensor) else piece.gradients(cotangent)
+            )
+        if not (ends := [(end, cotangent) for end, cotangent in ends if end.requires_grad]):
+            return [None] * len(leaves)
+        outputs, gradients = zip(*ends, strict=True)
+        return torch.autograd.grad(outputs, leaves, gradients, allow_unused=True)
+
+    def differentiable_backward(
+        self, arguments: Sequence[Tensor], wanted: list[int], cotangents: dict[int, Tensor]
+    ) -> Sequence[Tensor | None]:
+        """For second derivatives and `torch.func`. It is not tiled."""
+
+        def of_wanted(*changed: Tensor) -> list[Tensor]:
+            replaced = dict(zip(wanted, changed, strict=True))
+            results = self.whole(*(replaced.get(n, x) for n, x in enumerate(arguments)))
+            return [results[number] for number in cotangents]
+
+        pull_back = torch.func.vjp(of_wanted, *(arguments[number] for number in wanted))[1]
+        return pull_back(list(cotangents.values()))
+
+
+class _Recomputed(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(task: _Task, *arguments: Tensor) -> tuple[Tensor, ...]:
+        # A view that a custom function returns could not be changed in place.
+        return tuple(result.detach() for result in task.forward(arguments))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.task = inputs[0]
+        ctx.save_for_backward(*inputs[1:])
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        arguments = ctx.saved_tensors
+        wanted = [number for number, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
+        cotangents = {n: gradient for n, gradient in enumerate(gradients) if gradient is not None}
+        task = ctx.task
+        backward = task.differentiable_backward if torch.is_grad_enabled() else task.backward
+        with torch.autocast(arguments[0].device.type, enabled=False):
+            found = dict(zip(wanted, backward(arguments, wanted, cotangents), strict=True))
+        return None, *map(found.get, range(len(arguments)))
 
 
 @cache
@@ -62,81 +185,3 @@ def _keep_tiles_on_heap() -> None:
     Freeing one untouched block raises its dynamic mmap and trim thresholds (see mallopt(3)).
     """
     torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
-
-
-def _as_sequence(results: Piece | Sequence[Piece]) -> Sequence[Piece]:
-    return [results] if isinstance(results, Piece) else results
-
-
-def _computed(piece: Piece) -> Tensor:
-    return piece if isinstance(piece, Tensor) else piece.compute()
-
-
-def _steps(lengths: dict[str, int], positions: int) -> dict[str, int]:
-    """The tile length along each axis that needs cutting. Inner axes stay whole while they fit."""
-    steps = {}
-    for axis, length in reversed(lengths.items()):
-        if length > positions:
-            steps[axis] = math.ceil(length / math.ceil(length / positions))
-        positions = max(positions // length, 1)
-    return dict(reversed(steps.items()))
-
-
-def _cut(
-    tensors: Sequence[Tensor], labels: list[str], steps: list[tuple[str, int]]
-) -> Iterator[tuple[Offsets, Sequence[Tensor]]]:
-    if not steps:
-        yield (), tensors
-        return
-    axis, step = steps[0]
-    # Slicing in a loop would make a full-size zero gradient per slice; split does not.
-    pieces = [
-        tensor.split(step, label.index(axis)) if axis in label else None
-        for tensor, label in zip(tensors, labels, strict=True)
-    ]
-    for number in range(len(pieces[0] or ())):
-        tiles = [cut[number] if cut else whole for cut, whole in zip(pieces, tensors, strict=True)]
-        for offsets, inner in _cut(tiles, labels, steps[1:]):
-            yield (number * step, *offsets), inner
-
-
-class _Result:
-    """One result of a tiled call. Pieces go straight into place unless autograd needs them."""
-
-    def __init__(self, label: str, cut_axes: list[str], lengths: dict[str, int]) -> None:
-        self.dims = [label.index(axis) if axis in label else None for axis in cut_axes]
-        self.lengths = [lengths[axis] for axis in cut_axes]
-        self.pieces: list[tuple[Offsets, Tensor]] = []
-        self.buffer: Tensor | None = None
-
-    def put(self, offsets: Offsets, piece: Piece) -> None:
-        if isinstance(piece, Tensor) and piece.requires_grad:
-            self.pieces.append((offsets, piece))
-            return
-        if self.buffer is None:
-            whole = dict(zip(self.dims, self.lengths, strict=True))
-            shape = [whole.get(dim, length) for dim, length in enumerate(piece.shape)]
-            self.buffer = (piece if isinstance(piece, Tensor) else piece.x).new_empty(shape)
-        place, adds = self.buffer, False
-        for dim, offset in zip(self.dims, offsets, strict=True):
-            if dim is None:
-                adds = adds or offset > 0
-            else:
-                place = place.narrow(dim, offset, piece.shape[dim])
-        if adds:
-            place.add_(_computed(piece))
-        elif isinstance(piece, Tensor):
-            place.copy_(piece)
-        else:
-            piece.write(place)
-
-    def whole(self) -> Tensor:
-        return self._join(self.pieces, 0).contiguous() if self.buffer is None else self.buffer
-
-    def _join(self, pieces: list[tuple[Offsets, Tensor]], level: int) -> Tensor:
-        if level == len(self.dims):
-            return pieces[0][1]
-        groups = groupby(pieces, key=lambda piece: piece[0][level])
-        parts = [self._join(list(group), level + 1) for _, group in groups]
-        dim = self.dims[level]
-        return sum(parts[1:], parts[0]) if dim is None else torch.cat(parts, dim)

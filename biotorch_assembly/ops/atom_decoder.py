@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from biotorch_assembly.compute.masking import zero_excluded
+from biotorch_assembly.compute.deferred import Projection
+from biotorch_assembly.compute.masking import zero_for_backward
 from biotorch_assembly.compute.norms import layer_norm
-from biotorch_assembly.compute.products import linear
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.atom_layer import (
     EVEN_HEAD_DIM,
@@ -44,13 +44,12 @@ def atom_readout(
     It is zero at invalid atoms.
     """
 
-    def read_out(atom: Tensor, valid: Tensor) -> Tensor:
-        x = zero_excluded(atom, valid)
-        x = layer_norm(x, parameters["readout_scale"], parameters["readout_bias"], eps)
-        return zero_excluded(linear(x, parameters["w_readout"]), valid)
+    def read_out(w: Tensors, atom: Tensor, valid: Tensor) -> Projection:
+        x = layer_norm(zero_for_backward(atom, valid), w["readout_scale"], w["readout_bias"], eps)
+        return Projection(x, w["w_readout"], keep=valid)
 
-    atom = activations["atom"]
-    return tiled("ba, ba -> ba", read_out, atom, masks["valid"], width=atom.shape[-1])[0]
+    atom, valid = activations["atom"], masks["valid"]
+    return tiled("ba, ba -> ba", read_out, parameters, atom, valid, width=atom.shape[-1])[0]
 
 
 @register_op(

@@ -88,10 +88,8 @@ def apply_layer(
     valid = masks["valid"]
     batch, atoms = valid.shape
     channels, heads, head_dim = parameters["w_q"].shape
-    w_q, w_k, w_v, w_value_gate = (
-        parameters[f"w_{name}"].flatten(1) for name in ("q", "k", "v", "value_gate")
-    )
-    w_mod = parameters["w_mod"].split([2 * channels, 4 * channels], dim=1)
+    weights = {name: parameters[name].flatten(1) for name in LAYER.held_by("parameters")}
+    weights["w_mod_in"], weights["w_mod"] = weights["w_mod"].split([2 * channels, 4 * channels], 1)
     per_atom = [activations[name] for name in ("atom", "condition", "rope_cos", "rope_sin")]
 
     def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
@@ -104,36 +102,41 @@ def apply_layer(
         low, high = sin.chunk(2, -1)
         return (u * cos).addcmul_(u.roll(head_dim // 2, -1), torch.cat([-low, high], -1))
 
-    def keys_and_values(*tile: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def keys_and_values(w: Tensors, *tile: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, condition, cos, sin = (zero_excluded(tensor, tile[4]) for tensor in tile[:4])
-        y = modulate(x, *linear(silu(condition), w_mod[0]).chunk(2, -1))
-        return y, rotate(rms_norm(by_head(linear(y, w_k)), eps), cos, sin), by_head(linear(y, w_v))
+        y = modulate(x, *linear(silu(condition), w["w_mod_in"]).chunk(2, -1))
+        return (
+            y,
+            rotate(rms_norm(by_head(linear(y, w["w_k"])), eps), cos, sin),
+            by_head(linear(y, w["w_v"])),
+        )
 
     y, k, v = tiled(
         "ba, ba, ba, ba, ba -> ba, .ba, .ba",
         keys_and_values,
+        weights,
         *per_atom,
         valid,
         width=max(2 * channels, heads * head_dim),
     )
-    keys, values, key_valid = k.flatten(1, 2), v.flatten(1, 2), valid.flatten()
+    key_valid = valid.flatten()
 
-    def attend(*tile: Tensor) -> list[Tensor]:
+    def attend(w: Tensors, *tile: Tensor) -> list[Tensor]:
         usable, y, row, key_index, window_mask = tile[4:]
         x, condition, cos, sin = (zero_excluded(tensor, usable) for tensor in tile[:4])
-        gate1, shift2, scale2, gate2 = linear(silu(condition), w_mod[1]).chunk(4, -1)
+        gate1, shift2, scale2, gate2 = linear(silu(condition), w["w_mod"]).chunk(4, -1)
 
         key_row, allowed = _allowed_slots(row, key_index, window_mask, key_valid, atoms, radius)
         slots = Slots(key_row, len(key_valid))
-        q = rotate(rms_norm(by_head(linear(y, w_q)), eps), cos, sin).mul_(head_dim**-0.5)
-        attention = masked_softmax(slots.dot(q.flatten(1, 2), keys), allowed, dim=-1)
-        mixed = slots.mix(attention, values).unflatten(1, usable.shape).movedim(0, 2).flatten(2)
-        gated = mixed * linear(y, w_value_gate).sigmoid_()
-        x = torch.addcmul(x, gate1, linear(gated, parameters["w_attention_out"]))
+        q = rotate(rms_norm(by_head(linear(y, w["w_q"])), eps), cos, sin).mul_(head_dim**-0.5)
+        attention = masked_softmax(slots.dot(q.flatten(1, 2), w["keys"]), allowed, dim=-1)
+        mixed = slots.mix(attention, w["values"]).unflatten(1, usable.shape)
+        gated = mixed.movedim(0, 2).flatten(2) * linear(y, w["w_value_gate"]).sigmoid_()
+        x = torch.addcmul(x, gate1, linear(gated, w["w_attention_out"]))
 
         z = modulate(x, shift2, scale2)
-        swiglu = silu(linear(z, parameters["w_ff_gate"])).mul_(linear(z, parameters["w_ff_up"]))
-        hidden = torch.addcmul(x, gate2, linear(swiglu, parameters["w_ff_out"]))
+        swiglu = silu(linear(z, w["w_ff_gate"])).mul_(linear(z, w["w_ff_up"]))
+        hidden = torch.addcmul(x, gate2, linear(swiglu, w["w_ff_out"]))
         results = [zero_excluded(hidden, usable)]
         if keep_attention:
             results.append(attention.unflatten(1, usable.shape).transpose(0, 1))
@@ -142,6 +145,7 @@ def apply_layer(
     results = tiled(
         "ba, ba, ba, ba, ba, ba, ba, ba, ba -> ba" + ", b.a" * keep_attention,
         attend,
+        weights | {"keys": k.flatten(1, 2), "values": v.flatten(1, 2)},
         *per_atom,
         valid,
         y,

@@ -40,6 +40,10 @@ class Op:
     def name(self) -> str:
         return self.function.__name__
 
+    @cached_property
+    def is_built_in(self) -> bool:
+        return self.function.__module__.startswith(f"{__package__}.")
+
     @property
     def summary(self) -> str:
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
@@ -78,8 +82,14 @@ class Op:
 
     def signature(self, options: Options) -> Signature:
         """The tensors that these options call for."""
-        chosen = (part for (name, value), part in self.when.items() if options[name] == value)
-        return reduce(or_, chosen, self.common)
+        chosen = tuple(key for key in self.when if options[key[0]] == key[1])
+        if chosen not in self._signatures:
+            self._signatures[chosen] = reduce(or_, (self.when[key] for key in chosen), self.common)
+        return self._signatures[chosen]
+
+    @cached_property
+    def _signatures(self) -> dict[tuple[tuple[str, object], ...], Signature]:
+        return {}
 
     def call(self, arguments: Mapping[str, Any], *, extras: bool = False) -> Any:
         """Validate the dictionaries and options in `arguments`, then run the maths."""
@@ -87,7 +97,12 @@ class Op:
         with prefixed(self.name):
             options = self._checked_options(arguments)
             self.check_options(options)
-            device = check_tensors(self.signature(options), self.even, tensors)
+            signature = self.signature(options)
+            device = check_tensors(signature, self.even, tensors)
+        if "parameters" in tensors and self.is_built_in:
+            # Ours look up an optional bias by its name, so another mode's must not be there.
+            held = tensors["parameters"]
+            tensors["parameters"] = {name: held[name] for name in signature.held_by("parameters")}
         function = self.with_extras if extras and self.with_extras else self.function
         if device.type == "meta" or not torch.is_autocast_enabled(device.type):
             return function(**tensors, **options)

@@ -1,16 +1,18 @@
 """Row attention over an MSA, tied across sequences by learned weights."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from biotorch_assembly.compute.deferred import Deferred, Projection
 from biotorch_assembly.compute.in_place import add_over, multiply_over
 from biotorch_assembly.compute.norms import layer_norm
-from biotorch_assembly.compute.products import last_linear, linear, linear_channels_first
-from biotorch_assembly.compute.tiling import Piece, tiled
+from biotorch_assembly.compute.products import linear, linear_channels_first
+from biotorch_assembly.compute.tiles import Piece
+from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.signature import Epsilon, Options, Spec, Tensors, signature
 
@@ -35,53 +37,58 @@ def _attend(
     length = features.shape[2]
     channels, heads, head_dim = parameters["w_q"].shape
     scale = head_dim**-0.5
-    w_qk = torch.cat([parameters["w_q"], parameters["w_k"]], 1).flatten(1)
-    w_v_gate = torch.cat([parameters["w_v"], parameters["w_gate"]], 1).flatten(1)
-    width = length * max(channels, 2 * heads * head_dim)
+    joined = {
+        "w_qk": torch.cat([parameters["w_q"], parameters["w_k"]], 1).flatten(1),
+        "w_v_gate": torch.cat([parameters["w_v"], parameters["w_gate"]], 1).flatten(1),
+    }
 
-    def normalise(features: Tensor) -> Tensor:
-        return layer_norm(features, parameters["norm_scale"], parameters["norm_bias"], eps)
+    def normalise(w: Tensors, features: Tensor) -> Tensor:
+        return layer_norm(features, w["norm_scale"], w["norm_bias"], eps)
 
-    def project(features: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+    def project(w: Tensors, features: Tensor, name: str) -> tuple[Tensor, ...]:
         """Two projections, each [B,H,D,S,L]: a sum over channels and sequences is one product."""
-        both = linear_channels_first(normalise(features), weight)
+        both = linear_channels_first(normalise(w, features), w[name])
         return both.unflatten(0, (2, heads, head_dim)).movedim(3, 1).unbind()
 
-    def pair_bias(pair: Tensor) -> Tensor:
-        pair = layer_norm(pair, parameters["bias_norm_scale"], parameters["bias_norm_bias"], eps)
-        return linear_channels_first(pair, parameters["w_bias"]).movedim(0, 1)
+    def pair_bias(w: Tensors, pair: Tensor) -> Tensor:
+        pair = layer_norm(pair, w["bias_norm_scale"], w["bias_norm_bias"], eps)
+        return linear_channels_first(pair, w["w_bias"]).movedim(0, 1)
 
-    def sequence_logits(features: Tensor, probe: Tensor) -> Tensor:
-        return (probe @ normalise(features).movedim(1, 3)).movedim(1, 3)
+    def sequence_logits(w: Tensors, features: Tensor, probe: Tensor) -> Tensor:
+        return (probe @ normalise(w, features).movedim(1, 3)).movedim(1, 3)
 
-    def residue_logits(features: Tensor, r: Tensor) -> Tensor:
-        q, k = project(features, w_qk)
-        return multiply_over(q, r[:, :, None]).flatten(2, 3).mT @ k.flatten(2, 3)
+    def residue_logits(w: Tensors, features: Tensor, r: Tensor) -> Deferred:
+        q, k = project(w, features, "w_qk")
+        return Deferred(multiply_over(q, r[:, :, None]).flatten(2, 3).mT, k.flatten(2, 3))
 
-    def update_rows(features: Tensor, attention: Tensor) -> Piece:
-        v, gate = project(features, w_v_gate)
-        gate = add_over(gate, parameters["b_gate"][..., None, None]).sigmoid_()
-        gated = (v.flatten(2, 3) @ attention.mT).view(v.shape).mul_(gate)
-        gated = gated.flatten(1, 2).movedim(1, 3)
-        return last_linear(gated, parameters["w_out"], parameters["b_out"])
+    def update_rows(w: Tensors, features: Tensor, attention: Tensor) -> Projection:
+        v, gate = project(w, features, "w_v_gate")
+        gate = add_over(gate, w["b_gate"][..., None, None]).sigmoid_()
+        gated = multiply_over((v.flatten(2, 3) @ attention.mT).view(v.shape), gate)
+        return Projection(gated.flatten(1, 2).movedim(1, 3), w["w_out"], w["b_out"])
+
+    def by_sequences(pattern: str, function: Callable[..., Piece], other: Tensor) -> Tensor:
+        width, w = length * max(channels, 2 * heads * head_dim), {**parameters, **joined}
+        return tiled(
+            pattern, function, w, features, other, width=width, at_least=MIN_TILE_SEQUENCES
+        )[0]
 
     # w_sequence_k moves to the target row's query, which saves projecting every sequence.
     target = linear(
-        normalise(features[:, 0]),
+        normalise(parameters, features[:, 0]),
         parameters["w_sequence_q"].flatten(1),
         parameters["b_sequence_q"].flatten(),
     ).unflatten(-1, (heads, head_dim))
     probe = torch.einsum("bihd,chd->bihc", target * scale, parameters["w_sequence_k"]).contiguous()
-    by_sequences = partial(tiled, width=width, at_least=MIN_TILE_SEQUENCES)
-    (logits,) = by_sequences("bs, b -> b.s", sequence_logits, features, probe)
+    logits = by_sequences("bs, b -> b.s", sequence_logits, probe)
     # The key's bias cancels in the softmax. It stays in the graph to get its gradient, of zeros.
     sequence_weights = logits.add_(0 * parameters["b_sequence_k"].sum()).softmax(2)  # [B,H,S,L]
     r = (sequence_weights * (scale / (1 - sequence_dropout))).mul_(keep)
 
-    (beta,) = tiled("bij -> b.ij", pair_bias, bias_features, width=bias_features.shape[-1])
-    (logits,) = by_sequences("bs, b.s -> b", residue_logits, features, r)
-    attention = logits.add_(beta).softmax(-1)  # [B,H,L,L]
-    (update,) = by_sequences("bs, b -> bs", update_rows, features, attention)
+    width = bias_features.shape[-1]
+    (beta,) = tiled("bij -> b.ij", pair_bias, parameters, bias_features, width=width)
+    attention = by_sequences("bs, b.s -> b", residue_logits, r).add_(beta).softmax(-1)  # [B,H,L,L]
+    update = by_sequences("bs, b -> bs", update_rows, attention)
     return {
         "update": update,
         "sequence_weights": sequence_weights.movedim(1, 3),

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.masking import zero_excluded
-from biotorch_assembly.compute.products import linear
+from biotorch_assembly.compute.deferred import Projection
+from biotorch_assembly.compute.masking import zero_over
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_MASK, normalise, pair_spec, real_pairs
-from biotorch_assembly.ops.signature import Epsilon, Spec, Tensors, biases, signature
+from biotorch_assembly.ops.signature import Epsilon, Spec, Tensors, signature
 
 OPENFOLD_COUNT_EPS = 1e-3
 
@@ -70,29 +70,25 @@ def outer_product_mean(
     real = real_pairs(masks["pair_mask"])
     msa = activations["msa"]
     msa_mask = masks["msa_mask"] & real.diagonal(dim1=1, dim2=2)[:, None]
-    b = biases(parameters, bias)
     hidden = parameters["w_a"].shape[1]
 
-    def columns(msa: Tensor, keep: Tensor) -> list[Tensor]:
-        x = normalise(msa, keep, parameters, eps)
-        return [
-            zero_excluded(linear(x, parameters[f"w_{side}"], b(f"b_{side}")), keep) for side in "ab"
-        ]
+    def columns(w: Tensors, msa: Tensor, keep: Tensor) -> list[Projection]:
+        x = normalise(msa, keep, w, eps)
+        return [Projection(x, w[f"w_{side}"], w.get(f"b_{side}"), keep) for side in "ab"]
 
-    def project(count: Tensor, real: Tensor, left: Tensor, right: Tensor) -> Tensor:
-        outer = left.flatten(2).mT @ right.flatten(2)  # [B, i·F, j·F]
-        outer = outer.view(len(count), -1, hidden, count.shape[2], hidden).transpose(2, 3)
-        total = linear(outer.flatten(3), parameters["w_out"])
-        count = count[..., None]
-        divisor = count + OPENFOLD_COUNT_EPS if average == "openfold" else count.clamp(min=1)
-        if average == "boltz2":
-            update = total.div_(divisor).add_(parameters["b_out"])
-        else:
-            update = total.add_(parameters["b_out"]).div_(divisor)
-        return zero_excluded(update, real)
+    def project(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Projection:
+        outer = a.flatten(2).mT @ b.flatten(2)  # [B, i·F, j·F]
+        outer = outer.view(len(a), -1, hidden, b.shape[2], hidden).transpose(2, 3)
+        return Projection(outer.flatten(3), w["w_out"])
 
-    sides = tiled("bsi, bsi -> bsi, bsi", columns, msa, msa_mask, width=msa.shape[-1])
+    width = msa.shape[-1]
+    sides = tiled("bsi, bsi -> bsi, bsi", columns, parameters, msa, msa_mask, width=width)
     present = msa_mask.to(msa.dtype)
     count = present.mT @ present
     width = max(parameters["w_out"].shape) // 2 + 1
-    return tiled("bij, bij, b.i, b.j -> bij", project, count, real, *sides, width=width)[0]
+    (total,) = tiled("bij, b.i, b.j -> bij", project, parameters, count, *sides, width=width)
+    count = count[..., None]
+    divisor = count + OPENFOLD_COUNT_EPS if average == "openfold" else count.clamp(min=1)
+    if average == "boltz2":
+        return zero_over(total.div_(divisor).add_(parameters["b_out"]), real)
+    return zero_over(total.add_(parameters["b_out"]).div_(divisor), real)

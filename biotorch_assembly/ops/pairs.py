@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from biotorch_assembly.compute.masking import zero_excluded
+from biotorch_assembly.compute.masking import any_kept, keeps_all, zero_for_backward
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.ops.signature import Spec, Tensors, signature
 
@@ -12,13 +12,15 @@ def real_pairs(pair_mask: Tensor) -> Tensor:
 
     Any other masked pair stays live, as upstream, where it feeds triangle attention's bias.
     """
-    real = pair_mask.any(-1) | pair_mask.any(-2)
+    if keeps_all(pair_mask):
+        return pair_mask
+    real = any_kept(pair_mask, -1) | any_kept(pair_mask, -2)
     return real[..., :, None] & real[..., None, :]
 
 
 def normalise(x: Tensor, real: Tensor, parameters: Tensors, eps: float) -> Tensor:
-    """The LayerNorm that opens a block, blind to whatever the padding holds."""
-    x = zero_excluded(x, real)
+    """The LayerNorm that opens a block. Whatever follows from its padding must be zeroed."""
+    x = zero_for_backward(x, real)
     return layer_norm(x, parameters["norm_scale"], parameters["norm_bias"], eps)
 
 

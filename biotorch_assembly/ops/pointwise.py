@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import threshold
 
 from biotorch_assembly.compute import norms, products
-from biotorch_assembly.compute.masking import zero_excluded
+from biotorch_assembly.compute.masking import zero_for_backward, zero_over
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.signature import Bias, Epsilon, Spec, Tensors, biases, signature
+from biotorch_assembly.ops.signature import Bias, Epsilon, Spec, Tensors, signature
 
 POINTWISE = signature(activations={"input": Spec("... C", padding="mask")}, masks={"mask": "..."})
 
@@ -38,12 +38,13 @@ def linear(
     It is zero where `mask` is False.
     """
 
-    def project(x: Tensor) -> Tensor:
-        x = products.linear(x, parameters["w"], biases(parameters, bias)("b"))
+    def project(w: Tensors, x: Tensor) -> Tensor:
+        x = products.linear(x, w["w"], w.get("b"))
         # Unlike relu, threshold keeps its input for the gradient, so callers may edit the output.
         return threshold(x, 0, 0) if activation == "relu" else x
 
-    return _per_position(project, activations["input"], masks["mask"], max(parameters["w"].shape))
+    width = max(parameters["w"].shape)
+    return _per_position(project, parameters, activations["input"], masks["mask"], width)
 
 
 @register_op(
@@ -64,18 +65,22 @@ def layer_norm(
     The variance is the population's. The output is zero where `mask` is False.
     """
 
-    def normalise(x: Tensor) -> Tensor:
-        return norms.layer_norm(x, parameters["norm_scale"], parameters["norm_bias"], eps)
+    def normalise(w: Tensors, x: Tensor) -> Tensor:
+        return norms.layer_norm(x, w["norm_scale"], w["norm_bias"], eps)
 
     x = activations["input"]
-    return _per_position(normalise, x, masks["mask"], x.shape[-1])
+    return _per_position(normalise, parameters, x, masks["mask"], x.shape[-1])
 
 
 def _per_position(
-    function: Callable[[Tensor], Tensor], x: Tensor, mask: Tensor, width: int
+    function: Callable[[Tensors, Tensor], Tensor],
+    parameters: Tensors,
+    x: Tensor,
+    mask: Tensor,
+    width: int,
 ) -> Tensor:
-    def masked(x: Tensor, mask: Tensor) -> Tensor:
-        return zero_excluded(function(zero_excluded(x, mask)), mask)
+    def masked(w: Tensors, x: Tensor, mask: Tensor) -> Tensor:
+        return zero_over(function(w, zero_for_backward(x, mask)), mask)
 
     axes = "abcdefgh"[: mask.ndim]
-    return tiled(f"{axes}, {axes} -> {axes}", masked, x, mask, width=width)[0]
+    return tiled(f"{axes}, {axes} -> {axes}", masked, parameters, x, mask, width=width)[0]

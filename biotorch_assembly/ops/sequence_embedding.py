@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from biotorch_assembly.compute.masking import zero_excluded
+from biotorch_assembly.compute.masking import zero_over
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_MASK, pair_spec, real_pairs
@@ -51,13 +51,17 @@ def sequence_pair_embedding(parameters: Tensors, masks: Tensors, structure: Tens
     right = embedding(1 + aatype, p["w_right"]) + p["b_right"]
     relative = p["w_relative"] + p["b_relative"] + p["recycle_norm_bias"] + p["b_recycle"]
 
-    def embed(real: Tensor, left: Tensor, right: Tensor, i: Tensor, j: Tensor) -> Tensor:
+    def embed(
+        w: Tensors, real: Tensor, left: Tensor, right: Tensor, i: Tensor, j: Tensor
+    ) -> Tensor:
         offset = (i[:, None] - j + len(relative) // 2).clamp_(0, len(relative) - 1)
-        query = (left[:, :, None] + right[:, None]).add_(embedding(offset, relative))
-        return zero_excluded(query, real)
+        query = (left[:, :, None] + right[:, None]).add_(embedding(offset, w["relative"]))
+        return zero_over(query, real)
 
     number = torch.arange(aatype.shape[1], device=aatype.device)
     # The first tensor is bool, so the width is in bytes.
     width = relative[0].nbytes
     pattern = "bij, bi, bj, i, j -> bij"
-    return tiled(pattern, embed, real, left, right, number, number, width=width)[0]
+    return tiled(
+        pattern, embed, {"relative": relative}, real, left, right, number, number, width=width
+    )[0]

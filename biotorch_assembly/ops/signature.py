@@ -21,11 +21,6 @@ ARGUMENT_KINDS: dict[str, Kind] = {
 }
 
 
-def biases(parameters: Tensors, bias: bool) -> Callable[[str], Tensor | None]:
-    """A lookup of flattened biases by name, which gives None when the option `bias` is off."""
-    return lambda name: parameters[name].flatten() if bias else None
-
-
 @dataclass(frozen=True)
 class Spec:
     """One tensor of an op. A plain string stands for a `Spec` with only its axes."""

@@ -5,10 +5,17 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.masking import any_kept, masked_softmax, zero_excluded
-from biotorch_assembly.compute.products import last_linear, linear_channels_first
+from biotorch_assembly.compute.deferred import Projection
+from biotorch_assembly.compute.masking import (
+    any_kept,
+    masked_softmax,
+    zero_excluded,
+    zero_for_backward,
+    zero_over,
+)
+from biotorch_assembly.compute.products import linear_channels_first
 from biotorch_assembly.compute.small_products import small_products
-from biotorch_assembly.compute.tiling import Piece, tiled
+from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_MASK, pair_spec
 from biotorch_assembly.ops.signature import Spec, Tensors, signature
@@ -102,32 +109,36 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
     channels, heads, head_dim = parameters["w_k"].shape
     # Templates are never projected: w_k moves to the query and w_v comes after the mix, so the
     # arithmetic hardly grows with T.
-    w_q = parameters["w_q"].flatten(1) * head_dim**-0.5
-    w_k, w_v = (parameters[name].permute(1, 2, 0).contiguous() for name in ("w_k", "w_v"))
+    folded = {
+        "w_q": parameters["w_q"].flatten(1) * head_dim**-0.5,
+        **{name: parameters[name].permute(1, 2, 0).contiguous() for name in ("w_k", "w_v")},
+    }
 
     def attend(
-        query: Tensor, template: Tensor, template_mask: Tensor, pair_mask: Tensor
-    ) -> tuple[Piece, Tensor]:
+        w: Tensors, query: Tensor, template: Tensor, template_mask: Tensor, pair_mask: Tensor
+    ) -> tuple[Projection, Tensor]:
         usable = template_mask & pair_mask[:, None]
         occupied = any_kept(usable, 1)
         template = zero_excluded(template, usable).movedim(1, 3).flatten(0, 2)  # [P,T,Ct]
-        q = linear_channels_first(zero_excluded(query, occupied), w_q).view(heads, head_dim, -1)
-        logits = small_products(template, (q.mT @ w_k).movedim(0, 2)).transpose(0, 1)  # [T,P,H]
-        keep = usable.transpose(0, 1).reshape(templates, -1, 1)
+        q = linear_channels_first(zero_for_backward(query, occupied), w["w_q"])
+        q = zero_over(q, occupied[None]).view(heads, head_dim, -1)
+        logits = small_products(template, (q.mT @ w["w_k"]).movedim(0, 2)).transpose(0, 1)
+        keep = usable.transpose(0, 1).reshape(templates, -1, 1)  # [T,P,1] as the logits' [T,P,H]
         weights = masked_softmax(logits, keep, dim=0).movedim(0, 2).contiguous()  # [P,H,T]
         mixed = small_products(weights, template)  # [P,H,Ct]
-        values = (w_v @ mixed.movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
+        values = (w["w_v"] @ mixed.movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
         values, weights = (x.unflatten(0, occupied.shape) for x in (values, weights))
-        return last_linear(values, parameters["w_out"], parameters["b_out"], occupied), weights
+        return Projection(values, w["w_out"], w["b_out"], occupied), weights
 
     update, weights = tiled(
         "bij, b.ij, b.ij, bij -> bij, bij",
         attend,
+        {**parameters, **folded},
         activations["query"],
         activations["template"],
         masks["template_mask"],
         masks["pair_mask"],
-        width=max(channels * max(heads, templates // 2), *w_q.shape),
+        width=max(channels * max(heads, templates // 2), *folded["w_q"].shape),
     )
     return update, weights
 
@@ -135,22 +146,18 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
 def _average(
     activations: Tensors, parameters: Tensors, masks: Tensors, mean_eps: float
 ) -> tuple[Tensor, Tensor]:
-    def average(template: Tensor, template_mask: Tensor, pair_mask: Tensor) -> tuple[Piece, Tensor]:
-        usable = template_mask & pair_mask[:, None]
-        indicator = usable.to(template.dtype)
-        count = indicator.sum(1)
-        share = 1 / (count.clamp(min=1) + mean_eps)
-        mean = zero_excluded(template, usable).sum(1).mul_(share[..., None])
-        update = last_linear(mean.relu_(), parameters["w_mean"], parameters["b_mean"], count > 0)
-        return update, indicator * share[:, None]
+    template = activations["template"]
+    usable = masks["template_mask"] & masks["pair_mask"][:, None]
+    weights = usable.to(template.dtype)
+    count = weights.sum(1)
+    share = 1 / (count.clamp(min=1) + mean_eps)
 
-    _, templates, _, _, channels = activations["template"].shape
-    update, weights = tiled(
-        "b.ij, b.ij, bij -> bij, b.ij",
-        average,
-        activations["template"],
-        masks["template_mask"],
-        masks["pair_mask"],
-        width=max(templates * channels // 2, channels, len(parameters["b_mean"])),
-    )
-    return update, weights
+    def average(w: Tensors, template: Tensor, usable: Tensor, share: Tensor) -> Projection:
+        mean = zero_excluded(template, usable).sum(1).mul_(share[..., None])
+        return Projection(mean.relu_(), w["w_mean"], w["b_mean"], any_kept(usable, 1))
+
+    _, templates, _, _, channels = template.shape
+    width = max(templates * channels // 2, channels, len(parameters["b_mean"]))
+    pattern = "b.ij, b.ij, bij -> bij"
+    (update,) = tiled(pattern, average, parameters, template, usable, share, width=width)
+    return update, weights.mul_(share[:, None]).contiguous()

@@ -77,7 +77,7 @@ def template_pair_features(
 
     edges = torch.tensor(SQUARED_EDGES, dtype=torch.float64, device=aatype.device)
 
-    def describe(both: Tensor, *sides: Tensor) -> Tensor:
+    def describe(_: Tensors, both: Tensor, *sides: Tensor) -> Tensor:
         factors_i, beta_i, atoms_i = (x[:, :, :, None] for x in sides[:3])
         factors_j, beta_j, atoms_j = (x[:, :, None] for x in sides[3:])
         features = factors_i * factors_j
@@ -95,7 +95,7 @@ def template_pair_features(
     # The first tensor is bool, so the width is in bytes.
     width = CHANNELS * atoms.element_size()
     pattern = "btij, bti, bti, bti, btj, btj, btj -> btij"
-    return tiled(pattern, describe, both, *side_i, *side_j, width=width)[0]
+    return tiled(pattern, describe, {}, both, *side_i, *side_j, width=width)[0]
 
 
 def _bin(x: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,15 +2,18 @@
 
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import silu
 
-from biotorch_assembly.compute.products import last_linear, linear
-from biotorch_assembly.compute.tiling import Piece, tiled
+from biotorch_assembly.compute.deferred import Projection
+from biotorch_assembly.compute.in_place import multiply_over
+from biotorch_assembly.compute.products import linear
+from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
-from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, biases, signature
+from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
 
 Activation = Annotated[Literal["relu", "swiglu"], Field(description="The hidden non-linearity.")]
 
@@ -41,16 +44,16 @@ def transition(
 
     The mask only tells the padding, where the update is zero.
     """
-    b = biases(parameters, bias)
 
-    def feed_forward(pair: Tensor, real: Tensor) -> Piece:
-        x = normalise(pair, real, parameters, eps)
-        up = linear(x, parameters["w_up"], b("b_up"))
+    def feed_forward(w: Tensors, pair: Tensor, real: Tensor) -> Projection:
+        x = normalise(pair, real, w, eps)
+        up = linear(x, w["w_up"], w.get("b_up"))
         if activation == "relu":
             hidden = up.relu_()
         else:
-            hidden = up.mul_(silu(linear(x, parameters["w_gate"]), inplace=True))
-        return last_linear(hidden, parameters["w_out"], b("b_out"), real)
+            hidden = multiply_over(up, silu(linear(x, w["w_gate"]), not torch.is_grad_enabled()))
+        return Projection(hidden, w["w_out"], w.get("b_out"), real)
 
-    real, width = real_pairs(masks["pair_mask"]), max(parameters["w_up"].shape)
-    return tiled("bij, bij -> bij", feed_forward, activations["pair"], real, width=width)[0]
+    pair, real = activations["pair"], real_pairs(masks["pair_mask"])
+    width = max(parameters["w_up"].shape)
+    return tiled("bij, bij -> bij", feed_forward, parameters, pair, real, width=width)[0]

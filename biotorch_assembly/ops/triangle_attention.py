@@ -7,12 +7,15 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from biotorch_assembly.compute.masking import keeps_all, zero_excluded
+from biotorch_assembly.compute.deferred import Projection
+from biotorch_assembly.compute.in_place import multiply_over
+from biotorch_assembly.compute.masking import any_kept, keeps_all, zero_excluded, zero_over
 from biotorch_assembly.compute.products import linear, linear_channels_first
+from biotorch_assembly.compute.tiles import Piece
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
-from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, biases, signature
+from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
 
 Node = Annotated[
     Literal["starting", "ending"], Field(description="The residue that query and key share.")
@@ -34,57 +37,64 @@ def _attend(
 
     pair, pair_mask = activations["pair"], masks["pair_mask"]
     real = real_pairs(pair_mask)
-    b = biases(parameters, bias)
+    residues = real.diagonal(dim1=1, dim2=2)
     length = pair.shape[1]
     channels, heads, head_dim = parameters["w_q"].shape
-    w_q, w_k, w_v, w_gate = (parameters[f"w_{n}"].flatten(1) for n in ("q", "k", "v", "gate"))
 
-    def third_edge(pair: Tensor, real: Tensor) -> Tensor:
-        return linear_channels_first(
-            normalise(pair, real, parameters, eps), parameters["w_bias"]
-        ).movedim(0, 1)
+    def third_edge(w: Tensors, pair: Tensor, real: Tensor) -> Tensor:
+        beta = linear_channels_first(normalise(pair, real, w, eps), w["w_bias"])
+        return zero_over(beta, real[None]).movedim(0, 1)
 
-    def attend(pair: Tensor, real: Tensor, keep: Tensor, beta: Tensor) -> list[Tensor]:
-        pair, real, keep = oriented(pair), oriented(real), oriented(keep)
-        x = normalise(pair, real, parameters, eps)
+    def attend(w: Tensors, *tile: Tensor) -> list[Piece]:
+        pair, real, keep = map(oriented, tile[:3])
+        x = normalise(pair, real, w, eps)
+        x = x if torch.is_grad_enabled() else zero_over(x, real)
         q, k, v = (
-            linear(x, w).view(-1, length, heads, head_dim).transpose(1, 2) for w in (w_q, w_k, w_v)
+            linear(x, w[name].flatten(1)).view(-1, length, heads, head_dim).transpose(1, 2)
+            for name in ("w_q", "w_k", "w_v")
         )
-        logit_bias = _logit_bias(beta, keep, real)
-        if keep_attention:
-            weights = (q @ k.mT * head_dim**-0.5 + logit_bias).softmax(-1)
+        logit_bias = _logit_bias(keep, *tile[3:])
+        # The CPU's fused attention has no gradient for a bias.
+        if keep_attention or (torch.is_grad_enabled() and x.is_cpu):
+            weights = ((q * head_dim**-0.5) @ k.mT).add_(logit_bias).softmax(-1)
             mixed = weights @ v
         else:
             mixed = scaled_dot_product_attention(q, k, v, logit_bias)
-        gate = linear(x, w_gate, b("b_gate")).sigmoid_()
-        gated = gate * mixed.transpose(1, 2).reshape(gate.shape)
-        results = [linear(gated, parameters["w_out"], b("b_out"))]
+        b_gate = w["b_gate"].flatten() if bias else None
+        gate = linear(x, w["w_gate"].flatten(1), b_gate).sigmoid_()
+        gated = multiply_over(gate, mixed.transpose(1, 2).reshape(gate.shape))
+        update = Projection(gated, w["w_out"], w.get("b_out"), real)
+        results: list[Piece] = [update if node == "starting" else oriented(update.compute())]
         if keep_attention:
-            results.append(weights.transpose(1, 2).unflatten(0, real.shape[:2]))
-        return [oriented(zero_excluded(result, real)) for result in results]
+            weights = weights.transpose(1, 2).unflatten(0, real.shape[:2])
+            results.append(oriented(zero_excluded(weights, real)))
+        return results
 
-    (beta,) = tiled("bij, bij -> b.ij", third_edge, pair, real, width=channels)
+    (beta,) = tiled("bij, bij -> b.ij", third_edge, parameters, pair, real, width=channels)
     rows = "bi" if node == "starting" else "b.i"
     results = tiled(
-        f"{rows}, {rows}, {rows}, b -> {rows}" + f", {rows}" * keep_attention,
+        f"{rows}, {rows}, {rows}, b, b -> {rows}" + f", {rows}" * keep_attention,
         attend,
+        parameters,
         pair,
         real,
         pair_mask,
+        residues,
         beta if node == "starting" else beta.mT.contiguous(),
         width=length * max(channels, heads * head_dim, heads * length // 2),
     )
     return dict(zip(("update", "attention"), results, strict=False))
 
 
-def _logit_bias(beta: Tensor, keep: Tensor, real: Tensor) -> Tensor:
+def _logit_bias(keep: Tensor, residues: Tensor, beta: Tensor) -> Tensor:
     """β [B,H,N,N] for each of the rows [B,I,N], with -inf at excluded keys: [B·I or 1,H,N,N]."""
-    # A row without a kept key attends over its real pairs, and a padding row over anything finite.
-    keep = torch.where(keep.any(-1, keepdim=True), keep, real | ~real.any(-1, keepdim=True))
+    if len(beta) == 1 and keeps_all(keep):
+        return beta
+    # A row without a kept key attends over the real residues, or if there is none, over anything.
+    fallback = residues | ~residues.any(-1, keepdim=True)
+    keep = torch.where(any_kept(keep, -1)[..., None], keep, fallback[:, None])
     if len(beta) == 1 and keeps_all(keep == keep[:, :1]):
         keep = keep[:, :1]
-        if keeps_all(keep):
-            return beta
     penalty = beta.new_zeros(keep.shape).masked_fill_(~keep, -torch.inf)
     return (beta[:, None] + penalty[:, :, None, None]).flatten(0, 1)
 

@@ -5,13 +5,15 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.masking import keeps_all, zero_excluded
-from biotorch_assembly.compute.norms import layer_norm
+from biotorch_assembly.compute.deferred import Deferred
+from biotorch_assembly.compute.in_place import multiply_over
+from biotorch_assembly.compute.masking import zero_over
+from biotorch_assembly.compute.norms import standardised_columns
 from biotorch_assembly.compute.products import linear, linear_channels_first
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
-from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, biases, signature
+from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
 
 Direction = Annotated[
     Literal["outgoing", "incoming"], Field(description="Which two edges of a triangle are read.")
@@ -69,32 +71,34 @@ def triangle_multiplication(
     """
     pair, pair_mask = activations["pair"], masks["pair_mask"]
     real = real_pairs(pair_mask)
-    b = biases(parameters, bias)
     width = max(parameters["w_a"].shape)
 
-    def edges(pair: Tensor, real: Tensor, pair_mask: Tensor) -> list[Tensor]:
-        x = normalise(pair, real, parameters, eps)
+    def edges(w: Tensors, pair: Tensor, real: Tensor, pair_mask: Tensor) -> list[Tensor]:
+        x = normalise(pair, real, w, eps)
 
         def edge(name: str) -> Tensor:
-            gate = linear_channels_first(x, parameters[f"w_{name}_gate"], b(f"b_{name}_gate"))
-            value = linear_channels_first(x, parameters[f"w_{name}"], b(f"b_{name}"))
-            value = value.mul_(gate.sigmoid_())
-            return value if keeps_all(pair_mask) else value.mul_(pair_mask.to(x.dtype))
+            gate = linear_channels_first(x, w[f"w_{name}_gate"], w.get(f"b_{name}_gate"))
+            value = linear_channels_first(x, w[f"w_{name}"], w.get(f"b_{name}"))
+            return zero_over(multiply_over(value, gate.sigmoid_()), pair_mask[None])
 
         return [edge("a"), edge("b")]
 
-    def triangles(left: Tensor, right: Tensor) -> Tensor:
-        return left @ right.mT if direction == "outgoing" else left.mT @ right
+    def triangles(_: Tensors, a: Tensor, b: Tensor) -> Deferred:
+        return Deferred(a, b.mT) if direction == "outgoing" else Deferred(a.mT, b)
 
-    def project(pair: Tensor, real: Tensor, product: Tensor) -> Tensor:
-        p = product.movedim(0, -1)
-        p = layer_norm(p, parameters["out_norm_scale"], parameters["out_norm_bias"], eps)
-        gate = linear(
-            normalise(pair, real, parameters, eps), parameters["w_gate"], b("b_gate")
-        ).sigmoid_()
-        return zero_excluded(linear(p, parameters["w_out"], b("b_out")).mul_(gate), real)
+    def project(w: Tensors, pair: Tensor, real: Tensor, product: Tensor) -> Tensor:
+        p = standardised_columns(product, eps).movedim(0, -1)
+        # The norm's scale and bias go into the projection, which is far smaller than the tile.
+        w_out = w["out_norm_scale"][:, None] * w["w_out"]
+        b_out = w["out_norm_bias"] @ w["w_out"] + w.get("b_out", 0)
+        gate = linear(normalise(pair, real, w, eps), w["w_gate"], w.get("b_gate")).sigmoid_()
+        return zero_over(multiply_over(linear(p, w_out, b_out), gate), real)
 
-    sides = tiled("bij, bij, bij -> .bij, .bij", edges, pair, real, pair_mask, width=width)
-    (product,) = tiled("fb, fb -> fb", triangles, *sides, width=pair_mask[0].numel(), at_least=2)
-    del sides
-    return tiled("bij, bij, .bij -> bij", project, pair, real, product, width=width)[0]
+    a, b = tiled(
+        "bij, bij, bij -> .bij, .bij", edges, parameters, pair, real, pair_mask, width=width
+    )
+    # The product takes the place of a, and the update that of b: fresh memory is slow to touch.
+    positions = pair_mask[0].numel()
+    (p,) = tiled("fb, fb -> fb", triangles, {}, a, b, width=positions, at_least=2, spare=a)
+    pattern = "bij, bij, .bij -> bij"
+    return tiled(pattern, project, parameters, pair, real, p, width=width, spare=b)[0]

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from biotorch_assembly.compute import products
+from biotorch_assembly.compute.deferred import Projection
 from biotorch_assembly.compute.small_products import small_products
 from tests.compute.formulas import assert_same_function, normal
 from tests.ops.agreement import each_dtype
@@ -71,5 +72,5 @@ def test_the_route_follows_the_cpu(cpu, vectors, libraries, expected, monkeypatc
 def test_a_projection_overwrites_whatever_its_destination_held(columns):
     x, weight, bias = normal((3, 4, 5), (5, 2), (2,), dtype=torch.float32)
     destination = torch.full((3, 4, 2), torch.nan)[:, columns]
-    products.Projection(x[:, columns], weight, bias).write(destination)
+    Projection(x[:, columns], weight, bias).write(destination)
     torch.testing.assert_close(destination, x[:, columns] @ weight + bias)

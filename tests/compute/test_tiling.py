@@ -28,7 +28,14 @@ def test_tiles_add_up_to_the_whole(labels, equation, positions):
         return torch.einsum(f"bijc,bcj->{equation}", x, y)
 
     def in_tiles(x, y):
-        (result,) = tiled(f"bij, b.j -> {labels}", whole, x, y, width=width_for(positions))
+        (result,) = tiled(
+            f"bij, b.j -> {labels}",
+            lambda _, *tiles: whole(*tiles),
+            {},
+            x,
+            y,
+            width=width_for(positions),
+        )
         assert result.is_contiguous()
         return result
 
@@ -47,15 +54,17 @@ def test_tiles_add_up_to_the_whole(labels, equation, positions):
 def test_tiles_fit_the_budget_evenly_and_keep_inner_axes_whole(positions, at_least, shapes):
     seen = []
 
-    def record(tile):
+    def record(_, tile):
         seen.append(tile.shape)
         return tile
 
-    tiled("ij -> ij", record, *normal((3, 7)), width=width_for(positions), at_least=at_least)
+    tiled("ij -> ij", record, {}, *normal((3, 7)), width=width_for(positions), at_least=at_least)
     assert seen == shapes
 
 
 def test_a_position_wider_than_the_budget_is_a_tile_of_its_own():
     (x,) = normal((3, 2))
-    (lengths,) = tiled("i -> i", lambda t: torch.tensor([len(t)]), x, width=tiling.CPU_TILE_BYTES)
+    (lengths,) = tiled(
+        "i -> i", lambda _, t: torch.tensor([len(t)]), {}, x, width=tiling.CPU_TILE_BYTES
+    )
     assert lengths.tolist() == [1, 1, 1]
