@@ -13,6 +13,7 @@ from torch import Tensor
 from benchmarks import inputs, meters, plain, sides, upstream
 from benchmarks.cases import Case
 from benchmarks.sides import Side
+from biotorch_assembly.compute.heap import keep_tiles_on_heap
 from biotorch_assembly.ops.signature import Tensors
 
 PLAIN = "plain PyTorch"
@@ -61,9 +62,7 @@ def compare(case: Case, settings: Namespace) -> list[Row]:
         upstream.use_checkouts(settings.peers)
     if settings.device == "cpu":
         meters.limit_memory()
-    # Our tiling frees such a block, after which glibc keeps temporaries on the heap. Chunked peers
-    # gain from that too, so their trial gets it as well.
-    torch.empty(31 << 20, dtype=torch.uint8)
+    keep_tiles_on_heap()  # Our ops do this to the process, so the peers' trial gets it too.
     rows = [Row(masks) for masks in case.masks]
     contest = None
     for row in rows:

@@ -77,7 +77,13 @@ class Pipeline(nn.Module):
         return load_inputs(plan, self._like.dtype, self._like.device)
 
     def _parameters_by_name(self) -> dict[str, Tensor]:
-        return dict(self.named_parameters(remove_duplicate=False))
+        """As `named_parameters`, which is too slow to run on every call."""
+        found: dict[str, Any] = {}
+        modules: list[tuple[str, Any]] = [("", self)]
+        for prefix, module in modules:
+            found |= {prefix + name: tensor for name, tensor in module._parameters.items()}
+            modules += [(f"{prefix}{name}.", inner) for name, inner in module._modules.items()]
+        return found
 
     def _plan_for(self, inputs: Headers, parameters: Mapping[str, Tensor]) -> Plan:
         key = tuple(inputs.values())

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
 import torch
 from torch import Tensor
 
 from biotorch_assembly.assembly.config import Step
-from biotorch_assembly.assembly.sources import All, Source, Target, describe
-from biotorch_assembly.compute.masking import zero_excluded
+from biotorch_assembly.assembly.sources import All, Named, Source, Target, describe
+from biotorch_assembly.compute.in_place import add_over
+from biotorch_assembly.compute.masking import zero_excluded, zero_over
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.tensors import Header
 from biotorch_assembly.ops.axes import Axes, Size, sizes_of
@@ -81,6 +82,12 @@ class Binding:
 
     def build(self, shape: Sequence[int], state: State) -> Tensor:
         tensors = {name: state.tensors[value] for name, value in self.values.items()}
+        if isinstance(self.source, Named) and not self.if_it_excludes:
+            tensor = tensors[self.source.of]
+            if tensor.shape == shape and not (
+                self.spec.kind == "mask" and tensor.dtype != torch.bool
+            ):
+                return tensor
         inherited = partial(self.inherited.build, shape, state) if self.inherited else None
         tensor = self.source.build(
             Target(self.spec, tuple(shape), tensors, inherited, state.seed, self.key, state.device)
@@ -153,16 +160,25 @@ class Call:
 
     def run(self, state: State) -> list[Tensor]:
         tensors = {name: state.tensors[value] for name, value in self.floats.items()}
-        axes = self.axes
-        if not all(value.shape for value in self.floats.values()):
+        shapes = self._planned_mask_shapes
+        if shapes is None:
             # A size that only tensor values could tell is known by now.
-            axes = axes.copy()
+            axes = self.axes.copy()
             for name, tensor in tensors.items():
                 axes.match(name, self.signature.inputs[name].axes, sizes_of(tensor.shape, name))
+            shapes = self._mask_shapes(axes)
         for name, binding in self.masks.items():
-            tensors[name] = binding.build(axes.shape(self.signature.inputs[name].axes), state)
+            tensors[name] = binding.build(shapes[name], state)
         results = (state.through or Call.apply)(self, tensors)
         return [results[name] for name in self.results if name in self.wanted]
+
+    @cached_property
+    def _planned_mask_shapes(self) -> dict[str, tuple[int, ...]] | None:
+        known = all(value.shape for value in self.floats.values())
+        return self._mask_shapes(self.axes) if known else None
+
+    def _mask_shapes(self, axes: Axes) -> dict[str, tuple[int, ...]]:
+        return {name: axes.shape(self.signature.inputs[name].axes) for name in self.masks}
 
     def apply(self, tensors: Tensors, extras: Collection[str] = ()) -> Tensors:
         return self.op.run(tensors, self.options, {*self.wanted, *extras})
@@ -180,6 +196,7 @@ class Add:
     target: Value
     update: Value
     result: Value
+    in_place: bool = False
 
     def needs(self) -> Iterator[Value]:
         yield from (self.target, self.update)
@@ -188,7 +205,8 @@ class Add:
         return [self.result]
 
     def run(self, state: State) -> list[Tensor]:
-        return [state.tensors[self.target] + state.tensors[self.update]]
+        target, update = state.tensors[self.target], state.tensors[self.update]
+        return [add_over(update, target) if self.in_place else target + update]
 
 
 @dataclass(eq=False)
@@ -198,6 +216,7 @@ class Clear:
     tensor: Value
     padding: Padding
     result: Value
+    in_place: bool = False
 
     def needs(self) -> Iterator[Value]:
         yield self.tensor
@@ -208,7 +227,8 @@ class Clear:
 
     def run(self, state: State) -> list[Tensor]:
         tensor = state.tensors[self.tensor]
-        return [zero_excluded(tensor, self.padding.build(tensor.shape[:-1], state))]
+        zero = zero_over if self.in_place else zero_excluded
+        return [zero(tensor, self.padding.build(tensor.shape[:-1], state))]
 
 
 Instruction = Call | Add | Clear
@@ -230,6 +250,22 @@ class Program:
                 self.needs |= last_uses
                 self.schedule.append((instruction, last_uses))
         self.schedule.reverse()
+        self._allow_overwriting()
+
+    def _allow_overwriting(self) -> None:
+        """A tensor may be overwritten at its last use if no other can share its memory."""
+        own: set[Value] = set()
+        for instruction, last_uses in self.schedule:
+            if isinstance(instruction, Add):
+                instruction.in_place = instruction.update in own & last_uses
+            elif isinstance(instruction, Clear):
+                instruction.in_place = instruction.tensor in own & last_uses
+            # A user's op may return its argument, and so does clearing under a full mask.
+            is_ours = isinstance(instruction, Call) and instruction.op.is_built_in
+            if is_ours or isinstance(instruction, Add):
+                own.update(instruction.gives())
+            else:
+                own.difference_update(instruction.needs())
 
     @property
     def calls(self) -> list[Call]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from biotorch_assembly.compute.batched import product_like
 from biotorch_assembly.compute.masking import zero_excluded, zero_over
 from biotorch_assembly.compute.products import (
     linear,
@@ -41,9 +42,9 @@ class Deferred:
     def gradients(self, gradient: Tensor) -> Gradients:
         """Each factor that autograd tracks, with its gradient laid out as the factor is."""
         if self.left.requires_grad:
-            yield self.left, _product_like(self.left, gradient, self.right.mT)
+            yield self.left, product_like(self.left, gradient, self.right.mT)
         if self.right.requires_grad:
-            yield self.right, _product_like(self.right, self.left.mT, gradient)
+            yield self.right, product_like(self.right, self.left.mT, gradient)
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,3 @@ class Projection(Deferred):
 
     def _masked(self, x: Tensor) -> Tensor:
         return x if self.keep is None else zero_over(x, self.keep)
-
-
-def _product_like(tensor: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    return left @ right if tensor.stride(-1) == 1 else (right.mT @ left.mT).mT

@@ -25,13 +25,11 @@ def cpu_route() -> Literal["onednn", "mkl", "plain"]:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight + bias` over the last axis of `x`, with `weight` as [in, out]."""
-    rows = x.reshape(-1, x.shape[-1])
-    if _takes_onednn(rows, weight):
-        product = _as_convolution(rows, weight, bias)
-    else:
-        product = rows @ weight
-        product = product if bias is None else product.add_(bias)
-    return product.unflatten(0, x.shape[:-1])
+    if _takes_onednn(x, weight):
+        return _as_convolution(x.flatten(0, -2), weight, bias).view(*x.shape[:-1], -1)
+    # matmul would take a strided x as a batch of small products.
+    product = (x if x.is_contiguous() else x.flatten(0, -2).view(x.shape)) @ weight
+    return product if bias is None else product.add_(bias)
 
 
 def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -44,7 +42,7 @@ def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None)
         narrow = weight.shape[1] <= NARROW_COLUMNS
         product = (weight.T.contiguous() if narrow else weight.T) @ rows.T
     product = product if bias is None else product.add_(bias[:, None])
-    return product.unflatten(1, x.shape[:-1])
+    return product.view(-1, *x.shape[:-1])
 
 
 def linear_into(destination: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
@@ -63,18 +61,16 @@ def summed_outer_products(x: Tensor, gradient: Tensor) -> Tensor:
     if not _takes_onednn(rows, gradient):
         return rows.T @ gradient
     shape = gradient.shape[1], rows.shape[1], 1, 1
-    return (
-        conv2d_weight(_image(rows), shape, _image(gradient), dilation=2).flatten(1).T
-    )
+    return conv2d_weight(_image(rows), shape, _image(gradient), dilation=2).flatten(1).T
 
 
 def _takes_onednn(rows: Tensor, weight: Tensor) -> bool:
     return (
-        rows.is_cpu
+        cpu_route() == "onednn"
+        and rows.is_cpu
         and rows.dtype == torch.float32
-        and rows.stride(1) == 1  # Transposing them first would cost all that oneDNN gains.
+        and rows.stride(-1) == 1  # Transposing them first would cost all that oneDNN gains.
         and rows.numel() * weight.shape[1] >= ONEDNN_MIN_WORK
-        and cpu_route() == "onednn"
     )
 
 

@@ -1,72 +1,94 @@
-"""Products between queries and the keys that their slots point at."""
+"""Attention of queries over the keys that their slots point at."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from biotorch_assembly.compute.batched import batched_product
+from biotorch_assembly.compute.in_place import add_over, multiply_over
+from biotorch_assembly.compute.masking import any_kept, has_tangent, keeps_all, masked_softmax
 
 BLOCK_QUERIES = 32
 # A dense product does this many multiply-adds in the time that a gathered one takes for one.
 DENSE_ADVANTAGE = 8
 
 
-class Slots:
-    """The K key rows `index[p, :]` of each of P queries, in any order and with repeats.
+def slot_attention(
+    q: Tensor, keys: Tensor, values: Tensor, index: Tensor, allowed: Tensor, keep_weights: bool
+) -> tuple[Tensor, Tensor | None]:
+    """`mixed` [H,P,D] and, if kept, `weights` [H,P,K], for P queries with K slots each.
 
-    Where neighbouring queries look at neighbouring keys, each block of them takes one dense product
-    with the span of keys it touches, and the slots are picked out of that. Scattered slots gather
-    their keys. Either way memory is bounded by a multiple of P·K.
+        weights[h,p] = softmax over allowed k of q[h,p] · keys[h, index[p,k]]
+        mixed[h,p]   = Σ_k weights[h,p,k] · values[h, index[p,k]]
+
+    Slots may be in any order and repeat. Memory is bounded by a multiple of P·K. `index` is
+    overwritten.
     """
+    queries, slots = index.shape
+    block = min(BLOCK_QUERIES, queries)
+    padding = -queries % block
+    blocks = torch.cat([index, index[-1:].expand(padding, slots)]) if padding else index
+    blocks = blocks.unflatten(0, (-1, block))
+    first, last = blocks.amin((1, 2)), blocks.amax((1, 2))
+    span = int((last - first).max()) + 1
+    if span > DENSE_ADVANTAGE * slots:
+        return _gathered(q, keys, values, index, allowed)
 
-    def __init__(self, index: Tensor, key_count: int) -> None:
-        self.queries, slots = index.shape
-        padding = index[-1:].expand(-self.queries % BLOCK_QUERIES, slots)
-        blocks = torch.cat([index, padding]).unflatten(0, (-1, BLOCK_QUERIES))
-        first, last = blocks.amin((1, 2)), blocks.amax((1, 2))
-        span = int((last - first).max()) + 1
-        self.columns: Tensor | None = None
-        if span <= DENSE_ADVANTAGE * slots:
-            self.rows = (first[:, None] + torch.arange(span, device=index.device)).clamp_(
-                max=key_count - 1
-            )
-            self.columns = blocks.sub_(first[:, None, None])
-        else:
-            self.rows = index
+    # Neighbouring queries look at neighbouring keys: each block attends over all that it spans.
+    def blocked(x: Tensor) -> Tensor:
+        return (functional.pad(x, (0, 0, 0, padding)) if padding else x).unflatten(-2, (-1, block))
 
-    def dot(self, queries: Tensor, keys: Tensor) -> Tensor:
-        """`queries[h, p] · keys[h, index[p, k]]`, as [H, P, K]."""
-        if self.columns is None:
-            return torch.stack(
-                [
-                    (self._take(key[None])[0] * query[:, None]).sum(-1)
-                    for query, key in zip(queries, keys, strict=True)
-                ]
-            )
-        dense = self._blocked(queries) @ self._take(keys).mT
-        return self._unblocked(dense.gather(-1, self.columns.expand(len(keys), -1, -1, -1)))
+    rows = (first[:, None] + torch.arange(span, device=q.device)).clamp_(max=keys.shape[1] - 1)
+    columns = blocks.sub_(first[:, None, None])
+    mixed, weights = _dense(
+        blocked(q), _take(keys, rows), _take(values, rows), columns, blocked(allowed), keep_weights
+    )
+    mixed = mixed.flatten(1, 2)[:, :queries]
+    return mixed, None if weights is None else weights.flatten(1, 2)[:, :queries]
 
-    def mix(self, weights: Tensor, values: Tensor) -> Tensor:
-        """`Σ_k weights[h, p, k] · values[h, index[p, k]]`, as [H, P, D]."""
-        if self.columns is None:
-            return torch.stack(
-                [
-                    (weight[:, None] @ self._take(value[None])[0])[:, 0]
-                    for weight, value in zip(weights, values, strict=True)
-                ]
-            )
-        weights = self._blocked(weights)
-        dense = weights.new_zeros(*weights.shape[:-1], self.rows.shape[1])
-        dense.scatter_add_(-1, self.columns.expand_as(weights), weights)
-        return self._unblocked(dense @ self._take(values))
 
-    def _take(self, table: Tensor) -> Tensor:
-        heads, length, _ = table.shape
-        head_starts = torch.arange(heads, device=table.device)[:, None, None] * length
-        return functional.embedding(self.rows + head_starts, table.flatten(0, 1))
+def _dense(
+    q: Tensor, keys: Tensor, values: Tensor, columns: Tensor, allowed: Tensor, keep_weights: bool
+) -> tuple[Tensor, Tensor | None]:
+    # A key in n slots weighs n times as much, so log n goes into its logit: -inf for none.
+    present = allowed.view(torch.uint8).to(q.dtype)
+    count = q.new_zeros(*columns.shape[:-1], keys.shape[-2]).scatter_add_(-1, columns, present)
+    occupied = any_kept(allowed, -1)[..., None]
+    is_full = keeps_all(occupied)
+    if not is_full:
+        count.add_(~occupied)  # A row of -inf would give NaN. It is zeroed below.
+    bias = _log_of_counts(count)[None]
+    weights = None
+    # The fused kernel returns no weights, and has neither forward-mode nor second derivatives.
+    if keep_weights or torch.is_grad_enabled() or any(map(has_tangent, (q, keys, values))):
+        by_key = add_over(batched_product(q, keys.mT), bias).softmax(-1)
+        mixed = batched_product(by_key, values)
+        if keep_weights:
+            share = present.div_(count.gather(-1, columns).clamp_(min=1))
+            weights = multiply_over(by_key.gather(-1, columns.expand(len(q), -1, -1, -1)), share)
+    else:
+        mixed = functional.scaled_dot_product_attention(q, keys, values, bias, scale=1)
+    return mixed if is_full else mixed * occupied, weights
 
-    def _blocked(self, x: Tensor) -> Tensor:
-        if padding := -self.queries % BLOCK_QUERIES:
-            x = functional.pad(x, (0, 0, 0, padding))
-        return x.unflatten(1, (-1, BLOCK_QUERIES))
 
-    def _unblocked(self, x: Tensor) -> Tensor:
-        return x.flatten(1, 2)[:, : self.queries]
+def _log_of_counts(count: Tensor) -> Tensor:
+    """`count.log()`, which for zeros would take the CPU's slow path."""
+    return count.clamp(min=1).log_().sub_(count.clamp(max=1).reciprocal_().sub_(1))
+
+
+def _gathered(
+    q: Tensor, keys: Tensor, values: Tensor, index: Tensor, allowed: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Head by head, so that only one head's gathered keys exist at a time."""
+    mixed, weights = [], []
+    for query, key, value in zip(q, keys, values, strict=True):
+        logits = (functional.embedding(index, key) * query[:, None]).sum(-1)
+        weights.append(masked_softmax(logits, allowed, dim=-1))
+        mixed.append((weights[-1][:, None] @ functional.embedding(index, value))[:, 0])
+    return torch.stack(mixed), torch.stack(weights)
+
+
+def _take(table: Tensor, rows: Tensor) -> Tensor:
+    heads, length, _ = table.shape
+    head_starts = torch.arange(heads, device=table.device)[:, None, None] * length
+    return functional.embedding(rows + head_starts, table.flatten(0, 1))

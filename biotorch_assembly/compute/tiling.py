@@ -3,6 +3,7 @@
 The backward pass runs each tile again, so no intermediate is ever held at full size.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from biotorch_assembly.compute.heap import keep_tiles_on_heap
 from biotorch_assembly.compute.masking import has_tangent
 from biotorch_assembly.compute.tiles import Grid, Piece, Result, computed
 
@@ -18,8 +20,8 @@ from biotorch_assembly.compute.tiles import Grid, Piece, Result, computed
 # From 32 MiB, glibc would map and fault in each temporary anew.
 CPU_TILE_BYTES = 8 << 20
 GPU_TILE_BYTES = 256 << 20
-# Going backward, all of a tile's temporaries are alive at once.
-BACKWARD_TILES_PER_TILE = 2
+# With fewer tiles than this, autograd keeps little, and running them again would only cost time.
+MIN_RECOMPUTED_TILES = 4
 
 Weights = Mapping[str, Tensor]
 
@@ -53,19 +55,19 @@ def tiled(
     """
     labels, result_labels = _parsed(pattern)
     first = tensors[0]
+    keep_tiles_on_heap()
     lengths = {axis: first.shape[dim] for dim, axis in enumerate(labels[0]) if axis != "."}
     arguments = [*tensors, *weights.values()]
-
-    def grid(parts: int) -> Grid:
-        position_bytes = parts * width * first.element_size()
-        return Grid.of(lengths, positions_per_tile(position_bytes, at_least, first.device))
+    positions = positions_per_tile(width * first.element_size(), at_least, first.device)
+    grid = Grid.of(lengths, positions)
 
     tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in arguments)
     task = _Task(function, list(weights), [*labels, *[""] * len(weights)], result_labels, grid)
     if not tracked:
         with torch.no_grad():
             return task.forward(arguments, spare)
-    if not grid(BACKWARD_TILES_PER_TILE).cuts or any(map(has_tangent, arguments)):
+    is_small = math.prod(lengths.values()) < MIN_RECOMPUTED_TILES * positions
+    if is_small or any(map(has_tangent, arguments)):
         return task.whole(*arguments)
     return _Recomputed.apply(task, *arguments)
 
@@ -82,7 +84,7 @@ class _Task:
     weight_names: list[str]
     labels: list[str]
     result_labels: list[str]
-    grid: Callable[[int], Grid]
+    grid: Grid
 
     def pieces(self, arguments: Sequence[Tensor]) -> Sequence[Piece]:
         count = len(arguments) - len(self.weight_names)
@@ -94,13 +96,11 @@ class _Task:
         return [computed(piece).contiguous() for piece in self.pieces(arguments)]
 
     def forward(self, arguments: Sequence[Tensor], spare: Tensor | None = None) -> list[Tensor]:
-        grid = self.grid(1)
-        if not grid.cuts:
+        if not self.grid.cuts:
             return self.whole(*arguments)
-        _keep_tiles_on_heap()
-        results = [Result(label, grid) for label in self.result_labels]
+        results = [Result(label, self.grid) for label in self.result_labels]
         results[0].spare = None if any(map(has_tangent, arguments)) else spare
-        for offsets, tiles in grid.tiles(arguments, self.labels):
+        for offsets, tiles in self.grid.tiles(arguments, self.labels):
             for result, piece in zip(results, self.pieces(tiles), strict=True):
                 result.put(offsets, piece)
         return [result.tensor for result in results if result.tensor is not None]
@@ -109,11 +109,9 @@ class _Task:
         self, arguments: Sequence[Tensor], wanted: list[int], cotangents: dict[int, Tensor]
     ) -> Sequence[Tensor | None]:
         """The gradients of the `wanted` arguments, from those of some results."""
-        _keep_tiles_on_heap()
-        grid = self.grid(BACKWARD_TILES_PER_TILE)
-        results = [Result(self.labels[number], grid) for number in wanted]
+        results = [Result(self.labels[number], self.grid) for number in wanted]
         labels = [*self.labels, *(self.result_labels[number] for number in cotangents)]
-        for offsets, tiles in grid.tiles([*arguments, *cotangents.values()], labels):
+        for offsets, tiles in self.grid.tiles([*arguments, *cotangents.values()], labels):
             own = [tile.detach() for tile in tiles[: len(arguments)]]
             given = dict(zip(cotangents, tiles[len(arguments) :], strict=True))
             gradients = self._tile_gradients(own, [own[n].requires_grad_() for n in wanted], given)
@@ -157,8 +155,10 @@ class _Recomputed(torch.autograd.Function):
 
     @staticmethod
     def forward(task: _Task, *arguments: Tensor) -> tuple[Tensor, ...]:
+        # Some fused kernels step aside for a tensor that requires grad, even under no_grad.
+        results = task.forward([argument.detach() for argument in arguments])
         # A view that a custom function returns could not be changed in place.
-        return tuple(result.detach() for result in task.forward(arguments))
+        return tuple(result.detach() for result in results)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -176,12 +176,3 @@ class _Recomputed(torch.autograd.Function):
         with torch.autocast(arguments[0].device.type, enabled=False):
             found = dict(zip(wanted, backward(arguments, wanted, cotangents), strict=True))
         return None, *map(found.get, range(len(arguments)))
-
-
-@cache
-def _keep_tiles_on_heap() -> None:
-    """Stop glibc from returning each tile's temporaries to the kernel, to fault them in again.
-
-    Freeing one untouched block raises its dynamic mmap and trim thresholds (see mallopt(3)).
-    """
-    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")

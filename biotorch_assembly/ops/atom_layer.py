@@ -7,10 +7,11 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import silu
 
-from biotorch_assembly.compute.masking import keeps_all, masked_softmax, zero_excluded
+from biotorch_assembly.compute.in_place import multiply_over, sigmoid_over, silu_over
+from biotorch_assembly.compute.masking import keeps_all, zero_excluded, zero_over
 from biotorch_assembly.compute.norms import rms_norm
 from biotorch_assembly.compute.products import linear
-from biotorch_assembly.compute.slots import Slots
+from biotorch_assembly.compute.slots import slot_attention
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.signature import Epsilon, Options, Spec, Tensors, signature
@@ -127,18 +128,19 @@ def apply_layer(
         gate1, shift2, scale2, gate2 = linear(silu(condition), w["w_mod"]).chunk(4, -1)
 
         key_row, allowed = _allowed_slots(row, key_index, window_mask, key_valid, atoms, radius)
-        slots = Slots(key_row, len(key_valid))
         q = rotate(rms_norm(by_head(linear(y, w["w_q"])), eps), cos, sin).mul_(head_dim**-0.5)
-        attention = masked_softmax(slots.dot(q.flatten(1, 2), w["keys"]), allowed, dim=-1)
-        mixed = slots.mix(attention, w["values"]).unflatten(1, usable.shape)
-        gated = mixed.movedim(0, 2).flatten(2) * linear(y, w["w_value_gate"]).sigmoid_()
+        mixed, attention = slot_attention(
+            q.flatten(1, 2), w["keys"], w["values"], key_row, allowed, keep_attention
+        )
+        gate = sigmoid_over(linear(y, w["w_value_gate"])).unflatten(-1, (heads, head_dim))
+        gated = multiply_over(gate, mixed.unflatten(1, usable.shape).movedim(0, 2)).flatten(2)
         x = torch.addcmul(x, gate1, linear(gated, w["w_attention_out"]))
 
         z = modulate(x, shift2, scale2)
-        swiglu = silu(linear(z, w["w_ff_gate"])).mul_(linear(z, w["w_ff_up"]))
+        swiglu = multiply_over(silu_over(linear(z, w["w_ff_gate"])), linear(z, w["w_ff_up"]))
         hidden = torch.addcmul(x, gate2, linear(swiglu, w["w_ff_out"]))
-        results = [zero_excluded(hidden, usable)]
-        if keep_attention:
+        results = [zero_over(hidden, usable)]
+        if keep_attention and attention is not None:
             results.append(attention.unflatten(1, usable.shape).transpose(0, 1))
         return results
 

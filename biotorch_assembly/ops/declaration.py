@@ -1,7 +1,7 @@
 """One declaration per op, from which validation, planning and the reference all derive."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce, wraps
 from operator import or_
@@ -90,6 +90,15 @@ class Op:
     @cached_property
     def _signatures(self) -> dict[tuple[tuple[str, object], ...], Signature]:
         return {}
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A call's arguments by name. The usual call spares `inspect`, which is slow."""
+        names = self.python_signature.parameters
+        if len(args) == len(self.arguments) and kwargs.keys() <= self.option_fields.keys():
+            by_position = dict(zip(names, args, strict=False))
+            if list(by_position) == self.arguments:
+                return {**by_position, **kwargs}
+        return self.python_signature.bind(*args, **kwargs).arguments
 
     def call(self, arguments: Mapping[str, Any], *, extras: bool = False) -> Any:
         """Validate the dictionaries and options in `arguments`, then run the maths."""
@@ -184,7 +193,7 @@ def register_op(
 
         @wraps(function)
         def validated(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            return op.call(op.python_signature.bind(*args, **kwargs).arguments)
+            return op.call(op.bind(args, kwargs))
 
         return validated
 

@@ -7,8 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from biotorch_assembly.compute.batched import batched_product
 from biotorch_assembly.compute.deferred import Deferred, Projection
-from biotorch_assembly.compute.in_place import add_over, multiply_over
+from biotorch_assembly.compute.in_place import add_over, multiply_over, sigmoid_over
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear, linear_channels_first
 from biotorch_assembly.compute.tiles import Piece
@@ -37,40 +38,37 @@ def _attend(
     length = features.shape[2]
     channels, heads, head_dim = parameters["w_q"].shape
     scale = head_dim**-0.5
-    joined = {
-        "w_qk": torch.cat([parameters["w_q"], parameters["w_k"]], 1).flatten(1),
-        "w_v_gate": torch.cat([parameters["w_v"], parameters["w_gate"]], 1).flatten(1),
-    }
 
     def normalise(w: Tensors, features: Tensor) -> Tensor:
         return layer_norm(features, w["norm_scale"], w["norm_bias"], eps)
 
-    def project(w: Tensors, features: Tensor, name: str) -> tuple[Tensor, ...]:
-        """Two projections, each [B,H,D,S,L]: a sum over channels and sequences is one product."""
-        both = linear_channels_first(normalise(w, features), w[name])
-        return both.unflatten(0, (2, heads, head_dim)).movedim(3, 1).unbind()
+    def project(w: Tensors, features: Tensor, *names: str) -> list[Tensor]:
+        """Each as [B,H,D,S,L], so that a sum over channels and sequences is one product."""
+        x = normalise(w, features)
+        projections = (linear_channels_first(x, w[name].flatten(1)) for name in names)
+        return [each.unflatten(0, (heads, head_dim)).movedim(2, 0) for each in projections]
 
     def pair_bias(w: Tensors, pair: Tensor) -> Tensor:
         pair = layer_norm(pair, w["bias_norm_scale"], w["bias_norm_bias"], eps)
         return linear_channels_first(pair, w["w_bias"]).movedim(0, 1)
 
     def sequence_logits(w: Tensors, features: Tensor, probe: Tensor) -> Tensor:
-        return (probe @ normalise(w, features).movedim(1, 3)).movedim(1, 3)
+        return batched_product(probe, normalise(w, features).movedim(1, 3)).movedim(1, 3)
 
     def residue_logits(w: Tensors, features: Tensor, r: Tensor) -> Deferred:
-        q, k = project(w, features, "w_qk")
+        q, k = project(w, features, "w_q", "w_k")
         return Deferred(multiply_over(q, r[:, :, None]).flatten(2, 3).mT, k.flatten(2, 3))
 
     def update_rows(w: Tensors, features: Tensor, attention: Tensor) -> Projection:
-        v, gate = project(w, features, "w_v_gate")
-        gate = add_over(gate, w["b_gate"][..., None, None]).sigmoid_()
+        v, gate = project(w, features, "w_v", "w_gate")
+        gate = sigmoid_over(add_over(gate, w["b_gate"][..., None, None]))
         gated = multiply_over((v.flatten(2, 3) @ attention.mT).view(v.shape), gate)
         return Projection(gated.flatten(1, 2).movedim(1, 3), w["w_out"], w["b_out"])
 
     def by_sequences(pattern: str, function: Callable[..., Piece], other: Tensor) -> Tensor:
-        width, w = length * max(channels, 2 * heads * head_dim), {**parameters, **joined}
+        width = length * max(channels, 2 * heads * head_dim)
         return tiled(
-            pattern, function, w, features, other, width=width, at_least=MIN_TILE_SEQUENCES
+            pattern, function, parameters, features, other, width=width, at_least=MIN_TILE_SEQUENCES
         )[0]
 
     # w_sequence_k moves to the target row's query, which saves projecting every sequence.

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
+from biotorch_assembly.compute.batched import batched_product
 from biotorch_assembly.compute.deferred import Projection
 from biotorch_assembly.compute.masking import zero_over
 from biotorch_assembly.compute.tiling import tiled
@@ -77,7 +78,7 @@ def outer_product_mean(
         return [Projection(x, w[f"w_{side}"], w.get(f"b_{side}"), keep) for side in "ab"]
 
     def project(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Projection:
-        outer = a.flatten(2).mT @ b.flatten(2)  # [B, i·F, j·F]
+        outer = batched_product(a.flatten(2).mT, b.flatten(2))  # [B, i·F, j·F]
         outer = outer.view(len(a), -1, hidden, b.shape[2], hidden).transpose(2, 3)
         return Projection(outer.flatten(3), w["w_out"])
 

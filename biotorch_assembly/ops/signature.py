@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -77,9 +78,16 @@ class Signature:
             self.scratch | other.scratch,
         )
 
-    @property
+    @cached_property
     def results(self) -> dict[str, Spec]:
         return self.outputs | self.extras
 
-    def held_by(self, *arguments: str) -> dict[str, Spec]:
-        return {name: spec for name, spec in self.inputs.items() if spec.argument in arguments}
+    def held_by(self, *arguments: str) -> Mapping[str, Spec]:
+        if arguments not in self._held:
+            held = {name: spec for name, spec in self.inputs.items() if spec.argument in arguments}
+            self._held[arguments] = held
+        return self._held[arguments]
+
+    @cached_property
+    def _held(self) -> dict[tuple[str, ...], dict[str, Spec]]:
+        return {}

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
+from biotorch_assembly.compute.batched import batched_product
 from biotorch_assembly.compute.deferred import Projection
 from biotorch_assembly.compute.masking import (
     any_kept,
@@ -14,7 +15,6 @@ from biotorch_assembly.compute.masking import (
     zero_over,
 )
 from biotorch_assembly.compute.products import linear_channels_first
-from biotorch_assembly.compute.small_products import small_products
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_MASK, pair_spec
@@ -119,14 +119,18 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
     ) -> tuple[Projection, Tensor]:
         usable = template_mask & pair_mask[:, None]
         occupied = any_kept(usable, 1)
+        # The small products need each pair's channels side by side.
+        template = template if template.stride(-1) == 1 else template.contiguous()
         template = zero_excluded(template, usable).movedim(1, 3).flatten(0, 2)  # [P,T,Ct]
         q = linear_channels_first(zero_for_backward(query, occupied), w["w_q"])
         q = zero_over(q, occupied[None]).view(heads, head_dim, -1)
-        logits = small_products(template, (q.mT @ w["w_k"]).movedim(0, 2)).transpose(0, 1)
+        logits = batched_product(template, batched_product(q.mT, w["w_k"]).movedim(0, 2)).transpose(
+            0, 1
+        )
         keep = usable.transpose(0, 1).reshape(templates, -1, 1)  # [T,P,1] as the logits' [T,P,H]
         weights = masked_softmax(logits, keep, dim=0).movedim(0, 2).contiguous()  # [P,H,T]
-        mixed = small_products(weights, template)  # [P,H,Ct]
-        values = (w["w_v"] @ mixed.movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
+        mixed = batched_product(weights, template)  # [P,H,Ct]
+        values = batched_product(w["w_v"], mixed.movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
         values, weights = (x.unflatten(0, occupied.shape) for x in (values, weights))
         return Projection(values, w["w_out"], w["b_out"], occupied), weights
 
@@ -149,8 +153,7 @@ def _average(
     template = activations["template"]
     usable = masks["template_mask"] & masks["pair_mask"][:, None]
     weights = usable.to(template.dtype)
-    count = weights.sum(1)
-    share = 1 / (count.clamp(min=1) + mean_eps)
+    share = weights.sum(1).clamp_(min=1).add_(mean_eps).reciprocal_()
 
     def average(w: Tensors, template: Tensor, usable: Tensor, share: Tensor) -> Projection:
         mean = zero_excluded(template, usable).sum(1).mul_(share[..., None])

@@ -2,13 +2,11 @@
 
 from typing import Annotated, Literal
 
-import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import silu
 
 from biotorch_assembly.compute.deferred import Projection
-from biotorch_assembly.compute.in_place import multiply_over
+from biotorch_assembly.compute.in_place import multiply_over, relu_over, silu_over
 from biotorch_assembly.compute.products import linear
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
@@ -49,9 +47,9 @@ def transition(
         x = normalise(pair, real, w, eps)
         up = linear(x, w["w_up"], w.get("b_up"))
         if activation == "relu":
-            hidden = up.relu_()
+            hidden = relu_over(up)
         else:
-            hidden = multiply_over(up, silu(linear(x, w["w_gate"]), not torch.is_grad_enabled()))
+            hidden = multiply_over(up, silu_over(linear(x, w["w_gate"])))
         return Projection(hidden, w["w_out"], w.get("b_out"), real)
 
     pair, real = activations["pair"], real_pairs(masks["pair_mask"])

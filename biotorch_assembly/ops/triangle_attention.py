@@ -7,8 +7,9 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from biotorch_assembly.compute.batched import batched_product
 from biotorch_assembly.compute.deferred import Projection
-from biotorch_assembly.compute.in_place import multiply_over
+from biotorch_assembly.compute.in_place import add_over, multiply_over, sigmoid_over
 from biotorch_assembly.compute.masking import any_kept, keeps_all, zero_excluded, zero_over
 from biotorch_assembly.compute.products import linear, linear_channels_first
 from biotorch_assembly.compute.tiles import Piece
@@ -56,12 +57,12 @@ def _attend(
         logit_bias = _logit_bias(keep, *tile[3:])
         # The CPU's fused attention has no gradient for a bias.
         if keep_attention or (torch.is_grad_enabled() and x.is_cpu):
-            weights = ((q * head_dim**-0.5) @ k.mT).add_(logit_bias).softmax(-1)
-            mixed = weights @ v
+            weights = add_over(batched_product(q * head_dim**-0.5, k.mT), logit_bias).softmax(-1)
+            mixed = batched_product(weights, v)
         else:
             mixed = scaled_dot_product_attention(q, k, v, logit_bias)
         b_gate = w["b_gate"].flatten() if bias else None
-        gate = linear(x, w["w_gate"].flatten(1), b_gate).sigmoid_()
+        gate = sigmoid_over(linear(x, w["w_gate"].flatten(1), b_gate))
         gated = multiply_over(gate, mixed.transpose(1, 2).reshape(gate.shape))
         update = Projection(gated, w["w_out"], w.get("b_out"), real)
         results: list[Piece] = [update if node == "starting" else oriented(update.compute())]

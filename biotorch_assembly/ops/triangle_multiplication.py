@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor
 
 from biotorch_assembly.compute.deferred import Deferred
-from biotorch_assembly.compute.in_place import multiply_over
+from biotorch_assembly.compute.in_place import multiply_over, sigmoid_over
 from biotorch_assembly.compute.masking import zero_over
 from biotorch_assembly.compute.norms import standardised_columns
 from biotorch_assembly.compute.products import linear, linear_channels_first
@@ -79,7 +79,7 @@ def triangle_multiplication(
         def edge(name: str) -> Tensor:
             gate = linear_channels_first(x, w[f"w_{name}_gate"], w.get(f"b_{name}_gate"))
             value = linear_channels_first(x, w[f"w_{name}"], w.get(f"b_{name}"))
-            return zero_over(multiply_over(value, gate.sigmoid_()), pair_mask[None])
+            return zero_over(multiply_over(value, sigmoid_over(gate)), pair_mask[None])
 
         return [edge("a"), edge("b")]
 
@@ -91,7 +91,7 @@ def triangle_multiplication(
         # The norm's scale and bias go into the projection, which is far smaller than the tile.
         w_out = w["out_norm_scale"][:, None] * w["w_out"]
         b_out = w["out_norm_bias"] @ w["w_out"] + w.get("b_out", 0)
-        gate = linear(normalise(pair, real, w, eps), w["w_gate"], w.get("b_gate")).sigmoid_()
+        gate = sigmoid_over(linear(normalise(pair, real, w, eps), w["w_gate"], w.get("b_gate")))
         return zero_over(multiply_over(linear(p, w_out, b_out), gate), real)
 
     a, b = tiled(

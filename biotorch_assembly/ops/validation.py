@@ -18,6 +18,8 @@ DTYPES: dict[Kind, tuple[torch.dtype, ...]] = {
         *(torch.uint64, torch.uint32, torch.uint16, torch.uint8),
     ),
 }
+# Not every dictionary of tensors is a Mapping: nn.ParameterDict is not.
+DICTIONARIES = (dict, Mapping, torch.nn.ParameterDict)
 KIND_WORDS: dict[Kind, str] = {"float": "float32 or float64", "mask": "bool", "index": "integer"}
 
 # Name, axes, kind, shape, dtype and device: all that validity depends on, and all hashable.
@@ -36,8 +38,7 @@ def check_tensors(
 
 
 def _tensor(held: object, argument: str, name: str, axes: str) -> Tensor:
-    # Not every dictionary of tensors is a Mapping: nn.ParameterDict is not.
-    if not isinstance(held, Mapping | torch.nn.ParameterDict):
+    if not isinstance(held, DICTIONARIES):
         raise AssemblyError(f"{argument} must be a dict of tensors, not {type(held).__name__}.")
     if name not in held:
         found = listing(map(str, held)) or "nothing"

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from biotorch_assembly.compute import products
+from biotorch_assembly.compute.batched import batched_product
 from biotorch_assembly.compute.deferred import Projection
-from biotorch_assembly.compute.small_products import small_products
 from tests.compute.formulas import assert_same_function, normal
 from tests.ops.agreement import each_dtype
 from tests.ops.strategies import expanded, sliced, transposed
@@ -40,12 +40,12 @@ def test_only_float32_on_the_onednn_route_becomes_a_convolution(route, dtype):
 @pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("right_transposed", [False, True])
 @pytest.mark.parametrize(("rows", "inner"), [(1, 4), (2, 4), (5, 4), (3, 1)])
-def test_small_products(rows, inner, right_transposed):
+def test_batched_product(rows, inner, right_transposed):
     left, right = normal((6, rows, inner), (6, inner, 3))
     right = right.mT.contiguous().mT if right_transposed else right
-    assert_same_function(small_products, torch.bmm, left, right)
+    assert_same_function(batched_product, torch.bmm, left, right)
     assert torch.autograd.gradgradcheck(
-        small_products, [left.requires_grad_(), right.requires_grad_()]
+        batched_product, [left.requires_grad_(), right.requires_grad_()]
     )
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from biotorch_assembly.compute.slots import BLOCK_QUERIES, Slots
+from biotorch_assembly.compute.slots import BLOCK_QUERIES, slot_attention
 from tests.compute.formulas import assert_same_function, normal
 
 HEADS, WIDTH, SLOTS, KEYS = 2, 3, 7, 400
@@ -23,18 +23,21 @@ def repeated(queries):
 
 
 @pytest.mark.parametrize("queries", [1, BLOCK_QUERIES, 2 * BLOCK_QUERIES + 5])
-@pytest.mark.parametrize(
-    ("pattern", "dense"), [(window, True), (repeated, True), (scattered, False)]
-)
-def test_products_are_those_of_gathered_keys(pattern, dense, queries):
+@pytest.mark.parametrize("pattern", [window, repeated, scattered])
+@pytest.mark.parametrize(("result", "keep_weights"), [(0, False), (0, True), (1, True)])
+def test_attention_is_that_over_gathered_keys(pattern, queries, result, keep_weights):
     index = pattern(queries)
-    slots = Slots(index, KEYS)
-    assert (slots.columns is not None) == dense
-    q, table, weights = normal(
-        (HEADS, queries, WIDTH), (HEADS, KEYS, WIDTH), (HEADS, queries, SLOTS)
-    )
-    assert_same_function(slots.dot, lambda q, k: (q[:, :, None] * k[:, index]).sum(3), q, table)
-    assert_same_function(
-        slots.mix, lambda w, v: (w[..., None] * v[:, index]).sum(2), weights, table
-    )
-    assert torch.equal(index, pattern(queries))
+    allowed = (torch.arange(queries)[:, None] + torch.arange(SLOTS)) % 3 > 0
+    allowed[1::5] = False
+
+    def formula(q, keys, values):
+        scores = (q[:, :, None] * keys[:, index]).sum(3).exp() * allowed
+        weights = scores / scores.sum(2, keepdim=True).clamp(min=1e-100)
+        return ((weights[..., None] * values[:, index]).sum(2), weights)[result]
+
+    def ours(*tensors):
+        with torch.set_grad_enabled(tensors[0].requires_grad):
+            return slot_attention(*tensors, index.clone(), allowed, keep_weights)[result]
+
+    tables = [(HEADS, KEYS, WIDTH)] * 2
+    assert_same_function(ours, formula, *normal((HEADS, queries, WIDTH), *tables))

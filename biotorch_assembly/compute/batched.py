@@ -1,4 +1,4 @@
-"""Very many products of very small matrices, such as one per residue pair."""
+"""Batches of matrix products, down to very many very small ones, such as one per residue pair."""
 
 from typing import Any
 
@@ -14,20 +14,31 @@ MKL_MIN_WORK = 400
 TWO_ROW_MAX_COLUMNS = 16
 
 
-def small_products(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right` for [P,M,K] and [P,K,N]. The result must not be changed in place."""
-    if left.is_cpu and len(left) >= MIN_BATCH:
-        return _SmallProducts.apply(left, right)
-    return left @ right
+def batched_product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` with equal leading axes. Change the result only through `in_place`."""
+    if not left.is_cpu:
+        return left @ right
+    if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
+        return _BatchedProduct.apply(left, right)
+    return _BatchedProduct.forward(left, right)
 
 
-class _SmallProducts(torch.autograd.Function):
+def product_like(tensor: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, transposed in memory if `tensor` is. A gradient then needs no copy."""
+    if tensor.stride(-1) == 1 or tensor.stride(-2) != 1:
+        return batched_product(left, right)
+    return batched_product(right.mT, left.mT).mT
+
+
+class _BatchedProduct(torch.autograd.Function):
     """Keeps the product and its gradients off the slow paths of the CPU's batched product."""
 
     generate_vmap_rule = True
 
     @staticmethod
     def forward(left: Tensor, right: Tensor) -> Tensor:
+        if left.ndim != 3 or len(left) < MIN_BATCH:
+            return left @ right
         _, inner, columns = right.shape
         if inner == 1:
             return left * right
@@ -45,12 +56,13 @@ class _SmallProducts(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        left, right = ctx.saved_tensors
-        # Left to itself, bmm would copy a permuted gradient matrix by matrix.
-        gradient = gradients[0].contiguous()
+        (left, right), (gradient,) = ctx.saved_tensors, gradients
+        if 1 not in gradient.stride()[-2:]:
+            # Left to itself, bmm would copy it matrix by matrix.
+            gradient = gradient.contiguous()
         return (
-            small_products(gradient, right.mT) if ctx.needs_input_grad[0] else None,
-            small_products(left.mT, gradient) if ctx.needs_input_grad[1] else None,
+            product_like(left, gradient, right.mT) if ctx.needs_input_grad[0] else None,
+            product_like(right, left.mT, gradient) if ctx.needs_input_grad[1] else None,
         )
 
     @staticmethod
