@@ -9,7 +9,7 @@ run: $(INSTALLED)
 	$(BIN)/python run.py op=template_pair_attention mode=mean
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,8 +1,10 @@
 """The entry point of `run.py` and `biotorch-assembly`."""
 
 import argparse
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 
@@ -55,7 +57,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = list(sys.argv[1:] if argv is None else argv)
     try:
         if command and command[0] in COMMANDS:
-            return import_module(f"{__package__}.commands.{command[0]}").main(command[1:])
+            with _loading_libraries():
+                module = import_module(f"{__package__}.commands.{command[0]}")
+            return module.main(command[1:])
         parser = _parser()
         options = parser.parse_intermixed_args(command)
         if not options.words:
@@ -68,6 +72,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+@contextmanager
+def _loading_libraries() -> Iterator[None]:
+    """Torch's objects last until exit. Searching them for garbage would cost half a second."""
+    is_first = "torch" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+        gc.enable()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -90,7 +107,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _dispatch(options: argparse.Namespace, command: list[str]) -> None:
     # These load torch and Hydra, which --help has no need of.
-    from biotorch_assembly.cli import jobs, verbs
+    with _loading_libraries():
+        from biotorch_assembly.cli import jobs, verbs
 
     first, *rest = options.words
     verb = first if "=" not in first and not first.startswith("~") else None

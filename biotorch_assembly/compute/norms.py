@@ -1,6 +1,5 @@
 """Normalisation over the channels."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,8 +19,4 @@ def standardised_columns(x: Tensor, eps: float) -> Tensor:
 
 def rms_norm(x: Tensor, eps: float) -> Tensor:
     """`x / sqrt(mean(x²) + eps)`."""
-    if not x.is_cpu or torch.is_grad_enabled():
-        return functional.rms_norm(x, x.shape[-1:], eps=eps)
-    # On a CPU, torch's own writes the squares out.
-    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-    return x * (length * length).div_(x.shape[-1]).add_(eps).rsqrt_()
+    return functional.rms_norm(x, x.shape[-1:], eps=eps)

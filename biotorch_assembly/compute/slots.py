@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from biotorch_assembly.compute.batched import batched_product
 from biotorch_assembly.compute.in_place import add_over, multiply_over
-from biotorch_assembly.compute.masking import any_kept, has_tangent, keeps_all, masked_softmax
+from biotorch_assembly.compute.masking import any_kept, keeps_all, masked_softmax
 
 BLOCK_QUERIES = 32
 # A dense product does this many multiply-adds in the time that a gathered one takes for one.
@@ -57,17 +57,11 @@ def _dense(
     is_full = keeps_all(occupied)
     if not is_full:
         count.add_(~occupied)  # A row of -inf would give NaN. It is zeroed below.
-    bias = _log_of_counts(count)[None]
-    weights = None
-    # The fused kernel returns no weights, and has neither forward-mode nor second derivatives.
-    if keep_weights or torch.is_grad_enabled() or any(map(has_tangent, (q, keys, values))):
-        by_key = add_over(batched_product(q, keys.mT), bias).softmax(-1)
-        mixed = batched_product(by_key, values)
-        if keep_weights:
-            share = present.div_(count.gather(-1, columns).clamp_(min=1))
-            weights = multiply_over(by_key.gather(-1, columns.expand(len(q), -1, -1, -1)), share)
-    else:
-        mixed = functional.scaled_dot_product_attention(q, keys, values, bias, scale=1)
+    by_key = add_over(batched_product(q, keys.mT), _log_of_counts(count)).softmax(-1)
+    mixed, weights = batched_product(by_key, values), None
+    if keep_weights:
+        share = present.div_(count.gather(-1, columns).clamp_(min=1))
+        weights = multiply_over(by_key.gather(-1, columns.expand(len(q), -1, -1, -1)), share)
     return mixed if is_full else mixed * occupied, weights
 
 

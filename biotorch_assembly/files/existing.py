@@ -1,5 +1,6 @@
 """The message for a file that is not there."""
 
+import os
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -7,11 +8,12 @@ from biotorch_assembly.errors import AssemblyError
 
 
 def require_file(path: Path) -> None:
-    if path.is_file():
+    # Unlike Path's, these do not raise for a name that is too long or a folder that is closed.
+    if os.path.isfile(path):  # noqa: PTH113
         return
-    if path.exists():
+    if os.path.exists(path):  # noqa: PTH110
         raise AssemblyError(f"{path} is not a file. Name a file, such as one inside that folder.")
-    neighbours = [neighbour.name for neighbour in path.parent.glob("*")]
+    neighbours = next(os.walk(path.parent), ("", [], []))[2]
     if "," in path.name:
         advice = "Write [a,b] to merge several files, or add -m to run each in turn."
     elif nearest := get_close_matches(path.name, neighbours, n=1, cutoff=0.85):

@@ -1,5 +1,6 @@
 """The files that a model folder or an index of shards stands for."""
 
+import os
 from pathlib import Path
 
 from biotorch_assembly.errors import AssemblyError, listing
@@ -18,7 +19,7 @@ FOLDER_PATTERNS = (
 
 
 def checkpoint_files(path: Path) -> list[Path]:
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
         path = _main_file(path)
     return _shards(path) if path.name.endswith(INDEX_SUFFIX) else [path]
 

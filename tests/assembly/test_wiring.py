@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 import biotorch_assembly as ba
-from biotorch_assembly.ops.declaration import Op
+from biotorch_assembly.ops.declaration import REGISTERED, Op
 from tests.helpers import (
     EXAMPLES,
     MODEL,
@@ -191,3 +191,25 @@ def test_no_earlier_result_stays_alive_whatever_the_depth(monkeypatch, depth):
     assert len(most_alive) == 5 * depth
     # The caller's input, the current pair and its update.
     assert max(most_alive) == 3
+
+
+def test_a_residual_overwrites_nothing_that_is_still_wanted():
+    @ba.register_op(ba.signature(activations={"x": "B N N C"}, outputs={"same": "B N N C"}))
+    def hand_back(activations: dict) -> torch.Tensor:
+        return activations["x"]
+
+    steps = {
+        "first": {"op": "transition"},
+        "alias": {"op": "hand_back", "read": {"x": "first.update"}, "write": {"same": "kept"}},
+        "echo": {"op": "hand_back", "read": {"x": "other"}, "add": {"same": "pair"}},
+        "second": {"op": "transition", "add": {"update": "pair"}},
+    }
+    try:
+        model = random_model({"steps": steps, "outputs": ["kept", "pair", "second.update"]})
+        tensors = model.load_inputs()
+        before, expected = {name: x.clone() for name, x in tensors.items()}, model(tensors)
+        with torch.no_grad():
+            assert_identical(model(tensors), expected)
+        assert_identical(tensors, before)
+    finally:
+        del REGISTERED["hand_back"]

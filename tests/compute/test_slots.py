@@ -24,8 +24,8 @@ def repeated(queries):
 
 @pytest.mark.parametrize("queries", [1, BLOCK_QUERIES, 2 * BLOCK_QUERIES + 5])
 @pytest.mark.parametrize("pattern", [window, repeated, scattered])
-@pytest.mark.parametrize(("result", "keep_weights"), [(0, False), (0, True), (1, True)])
-def test_attention_is_that_over_gathered_keys(pattern, queries, result, keep_weights):
+@pytest.mark.parametrize("keep_weights", [False, True])
+def test_attention_is_that_over_gathered_keys(pattern, queries, keep_weights):
     index = pattern(queries)
     allowed = (torch.arange(queries)[:, None] + torch.arange(SLOTS)) % 3 > 0
     allowed[1::5] = False
@@ -33,11 +33,13 @@ def test_attention_is_that_over_gathered_keys(pattern, queries, result, keep_wei
     def formula(q, keys, values):
         scores = (q[:, :, None] * keys[:, index]).sum(3).exp() * allowed
         weights = scores / scores.sum(2, keepdim=True).clamp(min=1e-100)
-        return ((weights[..., None] * values[:, index]).sum(2), weights)[result]
+        mixed = (weights[..., None] * values[:, index]).sum(2)
+        return torch.cat([mixed, weights], -1) if keep_weights else mixed
 
     def ours(*tensors):
         with torch.set_grad_enabled(tensors[0].requires_grad):
-            return slot_attention(*tensors, index.clone(), allowed, keep_weights)[result]
+            mixed, weights = slot_attention(*tensors, index.clone(), allowed, keep_weights)
+        return torch.cat([mixed, weights], -1) if keep_weights else mixed
 
     tables = [(HEADS, KEYS, WIDTH)] * 2
     assert_same_function(ours, formula, *normal((HEADS, queries, WIDTH), *tables))

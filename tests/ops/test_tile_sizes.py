@@ -5,11 +5,12 @@ from unittest.mock import patch
 import pytest
 import torch
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 
 from biotorch_assembly.compute import tiling
 from tests.ops.agreement import assert_agree, assert_matches_oracle, with_gradients_of
-from tests.ops.calls import evaluate, reference
-from tests.ops.modes import each_mode
+from tests.ops.calls import cotangent, evaluate, reference
+from tests.ops.modes import each_mode, first_mode
 from tests.ops.strategies import for_each_op, strided_calls
 
 
@@ -42,3 +43,64 @@ def test_any_tile_size_with_any_tensors_tracked(op, data):
     whole = evaluate(call, tracked=tracked)
     with tiles_of(data.draw(st.integers(1, 9))):
         assert_agree(evaluate(call, tracked=tracked), whole)
+
+
+def directional(call, name):
+    """The results' total, and a direction in which to change one tensor."""
+
+    def total(tensor):
+        results = call.with_tensors(**{name: tensor}).with_extras().values()
+        return sum((r * cotangent(r)).sum() for r in results if r.is_floating_point())
+
+    return total, call.tensors[name], cotangent(call.tensors[name])
+
+
+@each_mode()
+def test_second_derivatives_and_torch_func_through_tiles(mode):
+    call = reference(mode)[0]
+    total, tensor, direction = directional(call, call.floats[0])
+
+    def derivatives():
+        squared = torch.autograd.functional.vhp(lambda x: total(x) ** 2, tensor, direction)[1]
+        return {"second": squared, "func": torch.func.grad(total)(tensor)}
+
+    whole = derivatives()
+    with tiles_of(2):
+        assert_agree(derivatives(), whole)
+
+
+# Forward mode makes torch load its own decompositions through the deprecated torch.jit.script.
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("tracked", [False, True])
+@each_mode()
+def test_forward_mode_through_tiles(mode, tracked):
+    call = reference(mode)[0]
+    total, tensor, direction = directional(call.tracking(call.floats * tracked), call.floats[0])
+    expected = (torch.func.grad(total)(tensor.detach()) * direction).sum()
+    with tiles_of(2), forward_ad.dual_level():
+        got = forward_ad.unpack_dual(total(forward_ad.make_dual(tensor, direction))).tangent
+    torch.testing.assert_close(got, expected)
+
+
+@each_mode()
+def test_a_tiled_result_may_be_changed_in_place(mode):
+    call = reference(mode)[0]
+    name = next(iter(call.signature.outputs))
+
+    def doubled(call):
+        return {name: call.results()[name].mul_(2)}
+
+    with tiles_of(2):
+        assert_agree(
+            evaluate(call, doubled), evaluate(call, lambda c: {name: 2 * c.results()[name]})
+        )
+
+
+def test_the_backward_pass_keeps_no_intermediate_of_a_tile():
+    call = reference(first_mode("transition"))[0]
+    call, saved = call.tracking(call.floats), []
+    with tiles_of(2), torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        call.results()
+    given = {tensor.data_ptr() for tensor in call.tensors.values()}
+    assert {tensor.data_ptr() for tensor in saved if tensor.is_floating_point()} <= given
+    assert saved

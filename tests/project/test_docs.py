@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from biotorch_assembly.cli.main import main
+from tests.checkpoints.published_files import write_published_files
 from tests.helpers import EXAMPLES, MODEL, ROOT
 
 PAGES = {
@@ -29,6 +30,7 @@ def checkout(tmp_path, monkeypatch):
     "command", re.findall(r"^(?:\$ )?python run\.py (.+)$", TEXT, re.MULTILINE)
 )
 def test_a_command_runs(checkout, command):
+    write_published_files(shlex.split(command))
     assert main(shlex.split(command, comments=True)) == 0
 
 

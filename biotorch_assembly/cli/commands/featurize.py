@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 
 from biotorch_assembly.cli.terminal import print_table, say
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.experiments.names import NAMES_KEY
 
 if TYPE_CHECKING:
     from biotorch_assembly.files.structures.target import Target
-
-NAMES_KEY = "biotorch_assembly.names"
 
 
 def main(arguments: Sequence[str]) -> int:
