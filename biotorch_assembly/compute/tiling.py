@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.func import debug_unwrap
 
 from biotorch_assembly.compute.heap import keep_tiles_on_heap
 from biotorch_assembly.compute.masking import has_tangent
@@ -61,9 +62,11 @@ def tiled(
     positions = positions_per_tile(width * first.element_size(), at_least, first.device)
     grid = Grid.of(lengths, positions)
 
-    tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in arguments)
     task = _Task(function, list(weights), [*labels, *[""] * len(weights)], result_labels, grid)
-    if not tracked:
+    # A tensor that torch.func has wrapped does not tell whether autograd tracks it.
+    if torch.is_grad_enabled() and any(debug_unwrap(x) is not x for x in arguments):
+        return task.whole(*arguments)
+    if not (torch.is_grad_enabled() and any(x.requires_grad for x in arguments)):
         with torch.no_grad():
             return task.forward(arguments, spare)
     is_small = math.prod(lengths.values()) < MIN_RECOMPUTED_TILES * positions
@@ -139,7 +142,7 @@ class _Task:
     def differentiable_backward(
         self, arguments: Sequence[Tensor], wanted: list[int], cotangents: dict[int, Tensor]
     ) -> Sequence[Tensor | None]:
-        """For second derivatives and `torch.func`. It is not tiled."""
+        """For second derivatives. It is not tiled."""
 
         def of_wanted(*changed: Tensor) -> list[Tensor]:
             replaced = dict(zip(wanted, changed, strict=True))
@@ -151,8 +154,6 @@ class _Task:
 
 
 class _Recomputed(torch.autograd.Function):
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(task: _Task, *arguments: Tensor) -> tuple[Tensor, ...]:
         # Some fused kernels step aside for a tensor that requires grad, even under no_grad.

@@ -10,7 +10,13 @@ from torch.nn.functional import scaled_dot_product_attention
 from biotorch_assembly.compute.batched import batched_product
 from biotorch_assembly.compute.deferred import Projection
 from biotorch_assembly.compute.in_place import add_over, multiply_over, sigmoid_over
-from biotorch_assembly.compute.masking import any_kept, keeps_all, zero_excluded, zero_over
+from biotorch_assembly.compute.masking import (
+    any_kept,
+    has_tangent,
+    keeps_all,
+    zero_excluded,
+    zero_over,
+)
 from biotorch_assembly.compute.products import linear, linear_channels_first
 from biotorch_assembly.compute.tiles import Piece
 from biotorch_assembly.compute.tiling import tiled
@@ -55,8 +61,9 @@ def _attend(
             for name in ("w_q", "w_k", "w_v")
         )
         logit_bias = _logit_bias(keep, *tile[3:])
-        # The CPU's fused attention has no gradient for a bias.
-        if keep_attention or (torch.is_grad_enabled() and x.is_cpu):
+        # The CPU's fused attention has no gradient for a bias, and none has forward mode.
+        is_recorded = torch.is_grad_enabled() and x.is_cpu
+        if keep_attention or is_recorded or any(map(has_tangent, (q, k, v, logit_bias))):
             weights = add_over(batched_product(q * head_dim**-0.5, k.mT), logit_bias).softmax(-1)
             mixed = batched_product(weights, v)
         else:

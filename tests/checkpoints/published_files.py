@@ -45,4 +45,5 @@ WRITERS = {
 
 def write_published_files(words):
     for name in WRITERS.keys() & {word.rpartition("=")[2] for word in words}:
-        WRITERS[name](name)
+        if not Path(name).exists():
+            WRITERS[name](name)

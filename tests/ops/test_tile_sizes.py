@@ -49,7 +49,7 @@ def directional(call, name):
     """The results' total, and a direction in which to change one tensor."""
 
     def total(tensor):
-        results = call.with_tensors(**{name: tensor}).with_extras().values()
+        results = call.with_tensors(**{name: tensor}).results().values()
         return sum((r * cotangent(r)).sum() for r in results if r.is_floating_point())
 
     return total, call.tensors[name], cotangent(call.tensors[name])
@@ -104,3 +104,11 @@ def test_the_backward_pass_keeps_no_intermediate_of_a_tile():
     given = {tensor.data_ptr() for tensor in call.tensors.values()}
     assert {tensor.data_ptr() for tensor in saved if tensor.is_floating_point()} <= given
     assert saved
+
+
+def test_gradients_pass_through_vmap():
+    call = reference(first_mode("linear"), "full")[0]
+    stacked = torch.stack([call.tensors["input"]] * 2).requires_grad_()
+    results = torch.func.vmap(lambda x: call.with_tensors(input=x).public())(stacked)
+    (gradient,) = torch.autograd.grad(results.sum(), stacked)
+    torch.testing.assert_close(gradient, call.tensors["w"].sum(1).expand_as(stacked))

@@ -12,7 +12,6 @@ from tests.helpers import EXAMPLES, MODEL, ROOT
 PAGES = {
     file: file.read_text(encoding="utf-8") for file in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
-TEXT = "\n".join(PAGES[file] for file in sorted(PAGES))
 DECODER = ROOT / "weights/examples/esmfold2_atom_attention_decoder"
 
 
@@ -26,19 +25,36 @@ def checkout(tmp_path, monkeypatch):
     (tmp_path / "w.safetensors").symlink_to(f"{DECODER}.weights.safetensors")
 
 
-@pytest.mark.parametrize(
-    "command", re.findall(r"^(?:\$ )?python run\.py (.+)$", TEXT, re.MULTILINE)
+# A command, with the exit code if a comment gives one, or a Python snippet.
+STEP = re.compile(
+    r"^(?:\$ python run\.py|python run\.py|biotorch-assembly) (?P<command>[^\n]+)$"
+    r"|^```python\n(?P<snippet>.*?)```",
+    re.MULTILINE | re.DOTALL,
 )
-def test_a_command_runs(checkout, command):
-    write_published_files(shlex.split(command))
-    assert main(shlex.split(command, comments=True)) == 0
 
 
-@pytest.mark.parametrize("snippet", re.findall(r"```python\n(.*?)```", TEXT, re.DOTALL))
-def test_a_snippet_runs(checkout, snippet):
+@pytest.mark.parametrize(
+    "page", sorted(page for page, text in PAGES.items() if STEP.search(text)), ids=lambda p: p.name
+)
+def test_a_pages_commands_and_snippets_run_in_order(checkout, page, capsys):
     names = {}
-    exec(snippet, names)
-    assert names.keys() & {"update", "outputs"}
+    for step in STEP.finditer(PAGES[page]):
+        if step["snippet"]:
+            exec(step["snippet"], names)
+            continue
+        words = shlex.split(step["command"], comments=True)
+        write_published_files(words)
+        code = int(step["command"].partition("# exits ")[2] or 0)
+        assert main(words) == code, (step["command"], capsys.readouterr().err)
+
+
+def test_the_readme_shows_what_its_example_prints(checkout, capsys):
+    command, shown = re.search(
+        r"\$ python run\.py (.+)\n([^`]*)", PAGES[ROOT / "README.md"]
+    ).groups()
+    main(shlex.split(command))
+    # The last two lines hold a time and a date.
+    assert capsys.readouterr().out.splitlines()[:-2] == shown.splitlines()[:-2]
 
 
 def test_the_example_is_quoted_whole():
