@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from biotorch_assembly.assembly.config import Step
 from biotorch_assembly.errors import AssemblyError, listing, suggest
 from biotorch_assembly.files.layouts.blocks import Block
+from biotorch_assembly.files.layouts.names import dotted
 
 NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 
@@ -20,11 +21,11 @@ def choose_block(step: Step, blocks: Sequence[Block], label: str) -> Block | Non
         raise AssemblyError(_why_none_fits(step, blocks, label))
     chosen = fitting if typed is None else _at(typed, fitting)
     if not chosen:
-        there = _at(typed or "", blocks)
+        there = _runnable(_at(typed or "", blocks))
         raise AssemblyError(
             f"{step.key}prefix={typed} names no block for {_runs(step)} in {label}. "
             + _instead(there)
-            + (f"Choose from: {_listed(fitting)}." if there else _nearest(typed, fitting))
+            + (f"Choose from: {_listed(fitting)}." if there else _nearest(typed or "", fitting))
         )
     chosen = _outermost(chosen)
     chosen = [block for block in chosen if _agrees(block, step)] or chosen
@@ -110,8 +111,14 @@ def _listed(blocks: Sequence[Block]) -> str:
     return listing(map(family_name, families(blocks)), most=24)
 
 
-def _nearest(typed: str | None, blocks: Sequence[Block]) -> str:
-    advice = suggest(typed, (block.name for block in blocks))
+def _runnable(blocks: Sequence[Block]) -> list[Block]:
+    return [block for block in blocks if not block.problem]
+
+
+def _nearest(typed: str, blocks: Sequence[Block]) -> str:
+    # A block of another number is spelt nearly the same, and is not what was meant.
+    numbers = NUMBER.findall(dotted(typed))
+    advice = suggest(typed, (b.name for b in blocks if NUMBER.findall(b.name) == numbers))
     return f"{advice} " * advice.endswith("?") + f"It has: {_listed(blocks)}."
 
 
@@ -126,7 +133,7 @@ def _why_none_fits(step: Step, blocks: Sequence[Block], label: str) -> str:
     for block in blocks:
         if reason := block.entry.not_as.get(_runs(step)):
             return f"{_runs(step)} cannot run {block.label}. {reason} Say {_command(block)}."
-    there = _at(step.fields.prefix or "", blocks) or blocks
+    there = _runnable(_at(step.fields.prefix or "", blocks)) or _runnable(blocks)
     return (
         f"{label} has no block for {_runs(step)}. {_instead(there)}"
         "`inspect` lists all that it holds."

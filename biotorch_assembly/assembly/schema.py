@@ -18,6 +18,12 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _round_as_text(value: Any) -> Any:
+    """The command line and YAML read the prefixes `3` and `3.` as numbers."""
+    return str(int(value)) if type(value) in (int, float) and value % 1 == 0 else value
+
+
+Prefix = Annotated[str, BeforeValidator(_round_as_text, json_schema_input_type=str | int)]
 Names = Annotated[
     list[Annotated[str, Field(min_length=1)]],
     Field(min_length=1),
@@ -56,7 +62,7 @@ class StepFields(Strict):
 
     description: str | None = None
     weights: Names | None = Field(None, description="Files or model folders, or `random`.")
-    prefix: str | None = Field(None, description="The block to take from a larger checkpoint.")
+    prefix: Prefix | None = Field(None, description="The block to take from a larger checkpoint.")
     masks: dict[str, AnySource] = Field({}, description="A source per mask or index.")
     read: dict[str, str] = Field({}, description="The tensor to read for each of the step's own.")
     write: dict[str, str] = Field({}, description="The name under which to keep each result.")

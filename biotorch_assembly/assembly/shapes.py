@@ -54,7 +54,10 @@ def solve_shapes(
     sized_by_example = flowing.union(drawn)
     # An op without named leading axes goes last, since its example knows the least.
     for call in sorted(calls, key=lambda call: call.axes.leading is not None):
-        solver.use_example_sizes(call, sized_by_example)
+        solver.use_example_sizes(call, solver.open_axes(call, sized_by_example))
+        if drawn:
+            # Inputs that are not known yet have the example's widths, as random ones do.
+            solver.use_example_sizes(call, _open_widths(call))
     for call in calls:
         for axis, tensor in solver.open_axes(call, drawn):
             name = _size_name(call, axis)
@@ -122,8 +125,8 @@ class _Solver:
                     if not call.axes.size(axis):
                         yield axis, use.name
 
-    def use_example_sizes(self, call: Call, values: Collection[Value]) -> None:
-        for axis, tensor in self.open_axes(call, values):
+    def use_example_sizes(self, call: Call, axes: Iterable[tuple[str, str]]) -> None:
+        for axis, tensor in axes:
             if size := _example_size(call, axis):
                 with prefixed(call.label):
                     call.axes.bind(tensor, axis, size)
@@ -169,6 +172,13 @@ class _Solver:
                 if sizes != value.sizes:
                     value.sizes = sizes
                     queue += self.by_value[value]
+
+
+def _open_widths(call: Call) -> Iterator[tuple[str, str]]:
+    """The last axis of each activation, where it has no size yet, with the tensor's name."""
+    for name, spec in call.signature.held_by("activations").items():
+        if not call.axes.size(axis := spec.axes.split()[-1]):
+            yield axis, name
 
 
 def _check_kind(value: Value, kind: Kind) -> None:

@@ -44,6 +44,8 @@ class Supply:
     used: set[str] = field(default_factory=set)
     accounted_for: set[str] = field(default_factory=set)
     """Not used, and not worth a note: another mode's parameters, or a round's that is left out."""
+    if_lacking: str = ""
+    """For a published block, whose tensors are all there: why a step may still want others."""
 
     @classmethod
     def of(cls, names: list[str], key: str) -> "Supply":
@@ -72,15 +74,23 @@ class Supply:
         if self.headers is None:
             return None
         if name not in self.headers:
-            step = name.rpartition(".")[0]
-            nearby = sorted(self.headers, key=lambda other: not other.startswith(step))
-            swapped = " Are inputs and weights swapped?" * bool(inputs & self.headers.keys())
             raise AssemblyError(
                 f"{needed_by} needs the parameter {name} [{axes}], which is not in {self.label}. "
-                f"It holds {listing(nearby) or 'nothing'}.{swapped} Name a file that has it, or "
-                f"say {self.key.removeprefix('example.')}weights=random."
+                + (self.if_lacking or self._advice(name, list(self.headers), inputs))
             )
         return self.headers[name]
+
+    def _advice(self, name: str, held: list[str], inputs: set[str]) -> str:
+        key = self.key.removeprefix("example.")
+        scopes = [other.removesuffix(f".{name}") for other in held if other.endswith(f".{name}")]
+        if scopes and self.used == {name}:
+            return f"It has one under {listing(scopes)}. Pick one with {key}prefix=NAME."
+        nearby = sorted(held, key=lambda other: not other.startswith(name.rpartition(".")[0]))
+        swapped = " Are inputs and weights swapped?" * bool(inputs.intersection(held))
+        return (
+            f"It holds {listing(nearby) or 'nothing'}.{swapped} Name a file that has it, or "
+            f"say {key}weights=random."
+        )
 
     def leftovers(self) -> list[str]:
         unused = [
@@ -129,7 +139,11 @@ class Supplies:
         if is_ours or not (blocks := find_blocks(named.headers, step.fields.prefix)):
             return self._own_file(step, named)
         block = choose_block(step, blocks, named.label)
-        return Supply(step.key, named.files, self._published(step, block)) if block else None
+        if not block:
+            return None
+        headers = self._published(step, block)
+        advice = f"{block.label} has none: leave out the option that calls for it."
+        return Supply(step.key, named.files, headers, if_lacking=advice)
 
     def _own_file(self, step: Step, named: Supply) -> Supply:
         assert named.headers is not None
@@ -146,9 +160,12 @@ class Supplies:
                 f"{suggest(prefix[:-1], scopes)} To take the whole file, say {step.key}prefix=null."
             )
         for file in dict.fromkeys(header.file for header in within.values() if header.file):
+            said: dict[str, Any] = {}
             for path, options in _stored_options(file).items():
                 if path.startswith(start := without_rounds(prefix)):
-                    self._imply(step, path.removeprefix(start), options, file.name)
+                    said |= self._imply(step, path.removeprefix(start), options, file.name)
+            if said:
+                self._say_taken(step, file.name, said)
         accounted_for = named.accounted_for if step.key == named.key else set()
         return Supply(step.key, named.files, within, accounted_for=accounted_for)
 
@@ -175,10 +192,13 @@ class Supplies:
                 if "heads" not in inner.chosen:
                     said["heads"] = f"{heads.value} (from {heads.origin})"
             self.must_keep_all[inner.key] = inner_block.entry.must_keep_all
-        settings = ", ".join(f"{name}={value}" for name, value in said.items())
-        user = f"{step.key[:-1]} takes" if step.key else "Taking"
-        self.notes.append(f"{user} {block.label}{f', with {settings}' * bool(said)}.")
+        self._say_taken(step, block.label, said)
         return headers
+
+    def _say_taken(self, step: Step, source: str, options: Mapping[str, Any]) -> None:
+        settings = ", ".join(f"{name}={value}" for name, value in options.items())
+        user = f"{step.key[:-1]} takes" if step.key else "Taking"
+        self.notes.append(f"{user} {source}{f', with {settings}' * bool(options)}.")
 
     def _imply(
         self, step: Step, path: str, options: Mapping[str, Any], origin: str

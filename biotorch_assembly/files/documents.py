@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.files.existing import require_file
+from biotorch_assembly.files.existing import require_content
 
 MAX_BYTES = 8_000_000
 MAX_YAML_VALUES = 500_000
@@ -22,7 +22,7 @@ Place = tuple[str, ...]
 
 def read_document(file: Path) -> tuple[dict[str, Any], list[tuple[Place, str]]]:
     """The mapping in a file, and each place where it says something twice or is not plain data."""
-    require_file(file)
+    require_content(file)
     if file.stat().st_size > MAX_BYTES:
         raise AssemblyError(f"{file} is over {MAX_BYTES // 10**6} MB, the limit for JSON and YAML.")
     try:

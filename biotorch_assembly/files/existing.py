@@ -1,4 +1,4 @@
-"""The message for a file that is not there."""
+"""The message for a file that is not there, or is empty."""
 
 import os
 from difflib import get_close_matches
@@ -21,3 +21,9 @@ def require_file(path: Path) -> None:
     else:
         advice = "Paths in a config are relative to that file, others to the working directory."
     raise AssemblyError(f"{path} does not exist. {advice}")
+
+
+def require_content(path: Path) -> None:
+    require_file(path)
+    if not path.stat().st_size:
+        raise AssemblyError(f"{path} is empty. Save or download it again.")

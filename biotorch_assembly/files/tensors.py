@@ -1,6 +1,7 @@
 """Tensor files of any format: their headers, their tensors, and writing safetensors."""
 
 import os
+import re
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,10 +20,19 @@ from torch import Tensor
 
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files import formats
-from biotorch_assembly.files.existing import require_file
+from biotorch_assembly.files.existing import require_content
 
 SYNTHETIC_KEY = "biotorch_assembly.synthetic"
 DTYPES = formats.DTYPES
+# What people name in place of a tensor file, by its first bytes.
+MISTAKEN_FILES = {
+    rb"version https://git-lfs": "is a Git LFS pointer. Fetch its tensors with `git lfs pull`.",
+    rb"\x93NUMPY": "holds one unnamed array. Use numpy.savez(FILE, NAME=array).",
+    rb"\x1f\x8b\x08": "is gzipped. Unpack it first.",
+    rb"(?i)\s*<(!doctype|html|\?xml)": "is a web page, from a failed download. Fetch it again.",
+    rb"(>|data_|HEADER|ATOM )[\s -~]+$": "is a sequence or a structure. `featurize` reads those.",
+    rb'\{\s*"[\s -~]+$': "is JSON, not tensors. For a model's config.json, name its folder.",
+}
 
 
 class Header(NamedTuple):
@@ -157,7 +167,7 @@ def _prepared(
 @contextmanager
 def _format_of(file: Path) -> Iterator[ModuleType]:
     """The file's reader. Whatever a damaged file makes it raise becomes a message."""
-    require_file(file)
+    require_content(file)
     reader = None
     try:
         reader = import_module(f"{formats.__name__}.{_format_name(file)}")
@@ -182,14 +192,11 @@ def _format_name(file: Path) -> str:
     """By the first bytes, since .bin and .pt each stand for several formats."""
     with file.open("rb") as opened:
         start = opened.read(32)
-    if not start:
-        raise AssemblyError(f"{file} is empty. Save or download it again.")
-    if start.startswith(b"version https://git-lfs"):
-        raise AssemblyError(f"{file} is a Git LFS pointer. Fetch its tensors with `git lfs pull`.")
-    if start.startswith(b"\x93NUMPY"):
-        raise AssemblyError(f"{file} holds one unnamed array. Use numpy.savez(FILE, NAME=array).")
     if start[8:9] == b"{" and start[4:8] == bytes(4):
         return "safetensors"
+    for pattern, message in MISTAKEN_FILES.items():
+        if re.match(pattern, start):
+            raise AssemblyError(f"{file} {message}")
     if start.startswith(b"PK"):
         with ZipFile(file) as archive:
             return "npz" if all(n.endswith(".npy") for n in archive.namelist()) else "pickles"

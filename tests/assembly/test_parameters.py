@@ -8,6 +8,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from biotorch_assembly import assemble
+from biotorch_assembly.assembly.plan import plan_run
+from biotorch_assembly.assembly.reader import load_config
+from biotorch_assembly.files.shipped import op_configs, pipeline_configs
 from tests.helpers import (
     EXAMPLES,
     MODEL,
@@ -142,3 +145,10 @@ def test_an_inner_file_serves_repeated_rounds_only_if_they_are_shared(tmp_path):
 
 def test_a_step_without_parameters_is_told_to_name_its_own():
     assert "steps.new.weights=random" in refusal(assemble, MODEL, steps={"new": RESIDUAL})
+
+
+@pytest.mark.parametrize("name", [*pipeline_configs(), *op_configs()])
+def test_random_parameters_fit_the_random_inputs(name):
+    planned = plan_run(load_config(name, {"inputs": "random", "weights": "random"})).parameters
+    drawn = random_model(name).state_dict()
+    assert {n: t.shape for n, t in drawn.items()} == {n: v.shape for n, v in planned.items()}

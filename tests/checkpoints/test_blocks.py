@@ -360,3 +360,56 @@ def test_damaged_names_and_shapes_raise_only_our_error(case, data, saved):
     prefix = data.draw(st.none() | pieces | st.just(case.facts["key_prefix"]))
     with contextlib.suppress(AssemblyError):
         assert case.model(weights=saved(weights), prefix=prefix).state_dict()
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "evoformer.blocks[1]",
+        "evoformer/blocks/1/",
+        "evoformer.blocks.1.*",
+        "evoformer.blocks.1.core",
+    ],
+)
+def test_a_prefix_however_it_is_spelt(prefix, saved):
+    file = saved(evoformer())
+    expected = assemble("openfold_pair_stack", weights=file, prefix="evoformer.blocks.1")
+    got = assemble("openfold_pair_stack", weights=file, prefix=prefix)
+    assert_identical(got.state_dict(), expected.state_dict())
+
+
+@pytest.mark.parametrize("prefix", ["1", "1."])
+def test_a_round_of_our_own_file_by_its_number(prefix, saved, run):
+    words = BOLTZ.words(weights=saved(BOLTZ.model().state_dict()), prefix=prefix)
+    expected = run(*BOLTZ.words(prefix=f"{BOLTZ.facts['key_prefix']}layers.1"))
+    assert_identical(run(*words).outputs, expected.outputs)
+
+
+def test_advice_names_no_block_of_another_number_nor_one_that_cannot_run(saved):
+    weights = evoformer()
+    typed = "evoformer.blocks.12.pair_stack"
+    message = refusal(assemble, "openfold_pair_stack", weights=saved(weights), prefix=typed)
+    assert "Did you mean" not in message
+    weights |= {f"axial.{leaf}.weight": torch.ones(2, 2) for leaf in ("to_q", "to_k", "to_v")}
+    message = refusal(assemble, "openfold_pair_stack", weights=saved(weights), prefix="axial")
+    assert "template_pair_attention" not in message
+
+
+def test_the_multimers_template_stack_is_known_under_any_wrapper(saved):
+    weights = EMBEDDER.weights
+    weights["template_embedder.template_pair_embedder.dgram_linear.weight"] = torch.ones(8, 39)
+    file = saved({f"net.{name}": tensor for name, tensor in weights.items()})
+    assert_mentions(refusal(assemble, "openfold_template_stack", weights=file), "has no block")
+
+
+def test_a_parameter_that_an_option_or_a_missing_prefix_keeps_away(saved):
+    message = refusal(Case("alphafold2_template_attention").model, mode="mean")
+    assert_mentions(message, "w_mean", "AlphaFold 2's", "leave out the option")
+    file = saved(EMBEDDER.model().state_dict())
+    message = refusal(assemble, "template_pair_attention", weights=file)
+    assert_mentions(message, "templates. Pick", "prefix=")
+
+
+def test_a_run_says_which_options_a_converted_file_changes(cli, run):
+    assert cli("convert", *INCOMING.words(), "out=converted").code == 0
+    assert "with direction=incoming" in run(*INCOMING.words(weights="converted")).printed

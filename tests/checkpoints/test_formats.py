@@ -1,5 +1,6 @@
 """One block, saved as each project saves it, gives the same numbers."""
 
+import gzip
 import json
 import os
 import struct
@@ -56,6 +57,22 @@ class Hyperparameters(dict):
 )
 def test_openfold_wrappers(wrap):
     EMBEDDER.assert_runs_from(saved(wrap(EMBEDDER.weights)))
+
+
+@pytest.mark.parametrize("prefix", ["state_dict", "state_dict.model.template_embedder."])
+def test_a_prefix_can_ask_for_the_weights_that_are_not_averaged(prefix):
+    weights = EMBEDDER.weights
+    file = saved({"state_dict": prefixed("model.", weights), "ema": {"params": spoilt(weights)}})
+    EMBEDDER.assert_runs_from(file, prefix=prefix)
+
+
+def test_numpy_arrays_in_a_pickle_count_as_tensors(run):
+    expected = run(*BOLTZ.words()).outputs
+    arrays = {name: tensor.numpy() for name, tensor in BOLTZ.inputs.items()}
+    arrays["pair"] = numpy.asfortranarray(arrays["pair"]).astype(">f4")
+    arrays |= {"names": numpy.array(["a"]), "objects": numpy.array([{}]), "n": numpy.int64(3)}
+    for content in (arrays, arrays | {"pair": BOLTZ.inputs["pair"]}):
+        assert_identical(run(*BOLTZ.words(inputs=saved(content))).outputs, expected)
 
 
 def test_the_format_from_before_torch_1_6():
@@ -268,7 +285,11 @@ def test_a_truncated_file(save, share, tmp_path):
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         (b"\x93NUMPY\x01\x00", "numpy.savez"),
-        (b"<!DOCTYPE html><title>Not found</title>", "not a whole"),
+        (b"<!DOCTYPE html><title>Not found</title>", "web page"),
+        (gzip.compress(b"PK"), "Unpack"),
+        (b">query\nMKVLAAGIVG\n", "featurize"),
+        (b'{\n  "model_type": "esmfold2"\n}', "name its folder"),
+        (b"Some other text", "not a whole"),
     ],
 )
 def test_what_is_no_checkpoint(content, cause, tmp_path):

@@ -53,3 +53,8 @@ def test_a_mask_source_leaves_a_template_out():
     alone = EMBEDDER.model()(parts | {"template_pair_feat": parts["template_pair_feat"][:, 2:]})
     torch.testing.assert_close(outputs["update"], alone["update"])
     assert not outputs["weights"][..., :2].any()
+
+
+def test_the_first_output_which_a_sweep_shows_depends_on_the_templates():
+    first, _ = next(iter(model_and_parts()[0].items()))
+    assert first == "pair"

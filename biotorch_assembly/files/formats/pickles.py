@@ -1,5 +1,6 @@
 """What `torch.save` writes, opened without running or importing anything that it names."""
 
+import re
 import warnings
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
 
+import numpy
 import torch
 from torch import Tensor
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
@@ -57,13 +59,30 @@ class _Inert:
 
 
 class _InertArray:
-    """Likewise for NumPy's scalars and arrays, whose state is no dictionary."""
+    """Likewise for NumPy's arrays, scalars and dtypes. It only keeps what the file says of them."""
 
     def __init__(self, *arguments: Any) -> None:
-        pass
+        self.arguments = arguments
 
     def __setstate__(self, state: Any) -> None:
-        pass
+        self.state = state
+
+
+def _decoded(value: Any) -> Any:
+    """A pickled NumPy array of numbers as a tensor, and anything else as it is."""
+    match value:
+        case _InertArray(
+            state=(
+                1,
+                shape,
+                _InertArray(arguments=(str(code), *_), state=(_, str(byte_order), *_)),
+                is_fortran,
+                bytes(data),
+            )
+        ) if re.fullmatch("b1|[iu][1248]|f[248]", code):
+            array = numpy.frombuffer(data, byte_order + code).astype(code)
+            return torch.from_numpy(array.reshape(shape, order="F" if is_fortran else "C"))
+    return value
 
 
 def _entries(file: Path) -> dict[str, Any]:
@@ -98,5 +117,5 @@ def _flattened(saved: Any) -> dict[str, Any]:
             if isinstance(value, dict):
                 queue.append((f"{prefix}{key}.", value))
             else:
-                leaves[f"{prefix}{key}"] = value
+                leaves[f"{prefix}{key}"] = _decoded(value)
     return leaves

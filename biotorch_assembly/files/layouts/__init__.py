@@ -24,7 +24,7 @@ class Entry:
     at: str | None = None
     """How the names of such blocks end: empty for the whole model, None if they have none."""
     unless: str | None = None
-    """A tensor whose presence shows that the file is of another model."""
+    """How the name of a tensor ends that shows the file to be of another model."""
     tensors: Mapping[str, str] = field(default_factory=dict)
     """Upstream's name for each parameter. `a or b` allows either, and `a[1/4]` is the first
     quarter of the output channels."""

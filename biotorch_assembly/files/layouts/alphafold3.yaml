@@ -8,7 +8,7 @@ blocks:
     runs_as: [template_pair_attention]
     at: template_embedding\.output_linear
     # AlphaFold 2's multimer has a layer of this name too, but with a bias.
-    unless: alphafold.alphafold_iteration.evoformer.template_embedding.output_linear.bias
+    unless: template_embedding.output_linear.bias
     options: {mode: mean, mean_eps: 1.0e-7}
     tensors: {w_mean: weights}
     zeros: {b_mean: w_mean}

@@ -72,7 +72,8 @@ class Block:
 
     @cached_property
     def is_ruled_out(self) -> bool:
-        return any(block.entry.unless in self.names.headers for _, block in self.walk())
+        signs = filter(None, (block.entry.unless for _, block in self.walk()))
+        return any(map(self.names.has_ending, signs))
 
     @property
     def problem(self) -> str:
@@ -119,7 +120,7 @@ def find_blocks(headers: Mapping[str, Header], prefix: str | None = None) -> lis
     """
     found: list[Block] = []
     for table in tables():
-        names = Names(headers, table)
+        names = Names(headers, table, prefix or "")
         anywhere = dict.fromkeys(["", names.prefix(prefix or "")])
         expected = [
             block

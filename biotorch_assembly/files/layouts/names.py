@@ -27,20 +27,28 @@ def unwrapped(headers: Mapping[str, Header], wrappers: Sequence[str]) -> dict[st
     }
 
 
+def dotted(typed: str) -> str:
+    """A prefix, however it was spelt, as parts that each end in a dot."""
+    return "".join(f"{part}." for part in re.findall(r"[^./:*\[\]]+", typed))
+
+
 class Names:
-    def __init__(self, headers: Mapping[str, Header], table: Table) -> None:
+    def __init__(self, headers: Mapping[str, Header], table: Table, typed: str = "") -> None:
+        """A `typed` prefix that starts with a wrapper chooses that set of weights."""
         self.table = table
         self.headers: dict[str, Header] = {}
         self.rivals: dict[str, Header] = {}
         """Second tensors for a name, as when a file has both its old and its new form."""
-        for stored, whole in unwrapped(headers, table.wrappers).items():
+        wrappers = sorted(table.wrappers, key=lambda w: not dotted(typed).startswith(f"{w}."))
+        for stored, whole in unwrapped(headers, wrappers).items():
             for name, header in self._unstacked(self._renamed(stored), whole):
                 (self.rivals if name in self.headers else self.headers)[name] = header
         self._sorted = sorted(self.headers)
+        self._endings: dict[str, bool] = {}
 
     def prefix(self, typed: str) -> str:
         """What a user typed, as the start of these names: empty, or ending in a dot."""
-        typed = typed.rstrip("./:") + "."
+        typed = dotted(typed)
         wrapper = next((w for w in self.table.wrappers if typed.startswith(f"{w}.")), "")
         return self._renamed(typed.removeprefix(f"{wrapper}."))
 
@@ -48,6 +56,11 @@ class Names:
         return self._sorted[
             bisect_left(self._sorted, prefix) : bisect_left(self._sorted, f"{prefix}\U0010ffff")
         ]
+
+    def has_ending(self, ending: str) -> bool:
+        if ending not in self._endings:
+            self._endings[ending] = any(name.endswith(ending) for name in self._sorted)
+        return self._endings[ending]
 
     @cached_property
     def scopes(self) -> list[str]:

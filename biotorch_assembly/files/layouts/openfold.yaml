@@ -7,7 +7,7 @@ renames:
   '^(?=template_(pointwise_att|pair_stack|pair_embedder)\.)': template_embedder.
   '^template_angle_embedder\.': template_embedder.template_single_embedder.
   '\.core\.(?=tri_|pair_transition)': .pair_stack.
-  '\.core\.(?=outer_product_mean|msa_transition)': .
+  '\.core\.(?=outer_product_mean|msa_transition|$)': .
 
 blocks:
   template_attention:
@@ -123,7 +123,7 @@ blocks:
     runs_as: [openfold_template_stack]
     at: template_pair_stack
     # The multimer's stack has the same names, and multiplies before it attends.
-    unless: template_embedder.template_pair_embedder.dgram_linear.weight
+    unless: template_pair_embedder.dgram_linear.weight
     steps:
       blocks.#.tri_att_start: [triangle_attention, 'blocks.#.tri_att_start']
       blocks.#.tri_att_end: [triangle_attention, 'blocks.#.tri_att_end']
@@ -144,7 +144,7 @@ blocks:
   sequence_embedding:
     runs_as: [sequence_pair_embedding]
     at: ''
-    unless: template_embedder.template_pair_embedder.dgram_linear.weight
+    unless: template_pair_embedder.dgram_linear.weight
     # These feed only the MSA, or multiply the zeros of the first pass.
     beside: '(?!(input|recycling)_embedder\.)[^.]+|input_embedder\.linear_(tf|msa)_m|recycling_embedder\.(layer_norm_m|layer_norm_z\.weight|linear\.weight)'
     tensors:
