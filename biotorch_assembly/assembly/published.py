@@ -94,7 +94,7 @@ class Part:
             for name, size in declared.items():
                 axes.bind(name, self.op.sizes[name], Size(size, f"{name}={size}"))
             self._match(axes)
-        return axes.size(HEADS) or self._published_heads()
+        return axes.size(HEADS) or self.published_heads()
 
     def axes(self, heads: Size | None) -> Axes:
         axes = Axes(self.op.even)
@@ -120,7 +120,7 @@ class Part:
             owner = header.label + ", transposed" * (("t",) in header.transforms)
             axes.match(header.name, pattern, sizes_of(header.shape, owner))
 
-    def _published_heads(self) -> Size | None:
+    def published_heads(self) -> Size | None:
         for sizes in self.block.entry.published:
             heads = Size(sizes[HEADS], "the published model, whose other sizes match")
             try:

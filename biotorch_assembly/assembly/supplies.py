@@ -187,10 +187,14 @@ class Supplies:
                         + " or ".join(f"{inner.key}{name}={choice}" for choice in choices)
                     )
             said |= self._imply(step, path, part.options, inner_block.names.table.model)
-            if heads and part.fuses_heads and not heads.origin.startswith("axis"):
+            if heads and not heads.origin.startswith("axis"):
                 self._options[inner.key]["heads"] = heads.value
                 if "heads" not in inner.chosen:
                     said["heads"] = f"{heads.value} (from {heads.origin})"
+                elif (usual := part.published_heads()) and usual.value != heads.value:
+                    self._say_overruled(
+                        inner, "heads", heads.value, "the published model", usual.value
+                    )
             self.must_keep_all[inner.key] = inner_block.entry.must_keep_all
         self._say_taken(step, block.label, said)
         return headers
@@ -199,6 +203,9 @@ class Supplies:
         settings = ", ".join(f"{name}={value}" for name, value in options.items())
         user = f"{step.key[:-1]} takes" if step.key else "Taking"
         self.notes.append(f"{user} {source}{f', with {settings}' * bool(options)}.")
+
+    def _say_overruled(self, step: Step, name: str, own: Any, origin: str, theirs: Any) -> None:
+        self.notes.append(f"{step.key}{name}={own} is set, where {origin} has {theirs}.")
 
     def _imply(
         self, step: Step, path: str, options: Mapping[str, Any], origin: str
@@ -209,9 +216,7 @@ class Supplies:
         own = inner.options
         changed = {name: value for name, value in options.items() if own.get(name, value) != value}
         for name in inner.chosen & changed.keys():
-            self.notes.append(
-                f"{inner.key}{name}={own[name]} is set, where {origin} has {changed.pop(name)}."
-            )
+            self._say_overruled(inner, name, own[name], origin, changed.pop(name))
         self._options.setdefault(inner.key, {}).update(changed)
         return changed
 

@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 
 from biotorch_assembly import AssemblyError, assemble
 from tests.checkpoints.cases import CASES, Case
+from tests.checkpoints.published_files import openfold
 from tests.helpers import assert_identical, assert_mentions, refusal, under
 
 EMBEDDER, BOLTZ = Case("openfold_template_embedder"), Case("boltz_pairformer_noseq")
@@ -413,3 +414,18 @@ def test_a_parameter_that_an_option_or_a_missing_prefix_keeps_away(saved):
 def test_a_run_says_which_options_a_converted_file_changes(cli, run):
     assert cli("convert", *INCOMING.words(), "out=converted").code == 0
     assert "with direction=incoming" in run(*INCOMING.words(weights="converted")).printed
+
+
+@pytest.mark.parametrize("case", [DECODER, Case("esmfold2_atom_encoder"), EMBEDDER, BOLTZ])
+def test_repeat_takes_fewer_blocks_of_any_published_pipeline(case, run, saved):
+    first = {n: t for n, t in case.weights.items() if not re.search(r"(layers|blocks)\.[1-9]", n)}
+    fewer = run(*case.words(repeat=1))
+    assert_identical(fewer.outputs, run(*case.words(weights=saved(first))).outputs)
+    assert "takes the first 1 of" in fewer.printed
+
+
+@pytest.mark.parametrize("heads", [4, 8])
+def test_a_run_says_when_its_heads_are_not_the_published_ones(heads, run, tmp_path):
+    openfold(tmp_path / "w.pt")
+    done = run("op=template_pair_attention", "weights=w.pt", "inputs=random", f"heads={heads}")
+    assert ("where the published model has 4" in done.printed) == (heads != 4)
