@@ -65,6 +65,7 @@ def _traits(x: Tensor) -> dict[str, object]:
         "strides": x.stride(),
         "dtype": x.dtype,
         "requires_grad": x.requires_grad,
+        "grad": "set" if x.is_leaf and x.grad is not None else None,
     }
 
 

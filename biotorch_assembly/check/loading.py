@@ -2,6 +2,8 @@
 
 import inspect
 import sys
+from importlib import import_module
+from itertools import takewhile
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -12,7 +14,7 @@ from biotorch_assembly.files.existing import require_file
 
 
 def load_function(target: str) -> Function:
-    """Run the file as a module. As under `python FILE.py`, it can import its neighbours."""
+    """Run the file as a module. It can import its neighbours, and the package that it is in."""
     path, _, name = target.rpartition(":")
     if not path or not all(part.isidentifier() for part in name.split(".")):
         raise AssemblyError(f"Cannot read {target}. Write FILE.py:FUNCTION.")
@@ -33,13 +35,20 @@ def load_function(target: str) -> Function:
 
 def _run(file: Path) -> ModuleType:
     # Under its own name, an op that it registers is the one that its entry point would.
-    name, taken = file.stem, sys.modules.get(file.stem)
-    if taken and getattr(taken, "__file__", None) != str(file):
-        name = f"checked_{name}"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(file)
+    folders = [*takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents)]
+    package = ".".join(folder.name for folder in reversed(folders))
+    name = f"{package}.{file.stem}".lstrip(".")
+    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
+        name += "_checked"
+    module = ModuleType(name)
+    module.__file__, module.__package__ = str(file), package
+    # Within a package, a neighbour such as types.py must not hide the standard library's.
+    sys.path.insert(0, str(file.parents[len(folders)]))
     sys.path.append(str(file.parent))
     try:
+        if package:  # First, since it may import names from this file.
+            import_module(package)
+        sys.modules[name] = module
         # From source: cached bytecode misses an edit of equal length within the same second.
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     except (Exception, SystemExit) as error:

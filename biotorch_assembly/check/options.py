@@ -105,5 +105,6 @@ def _numbers(op: Op, name: str) -> list[Any]:
             values += bounds + ([default - 1, default + 1] if isinstance(default, int) else [])
         elif kind == "number":
             values += map(float, bounds + [sum(bounds) / 2] * (len(bounds) == 2))
-            values += [default * 1.5] if isinstance(default, float) else []
+            values += [default * 1.5, default / 100] if isinstance(default, float) else []
+            values += [form["exclusiveMaximum"] - 1e-3] if "exclusiveMaximum" in form else []
     return list(dict.fromkeys(values))

@@ -21,6 +21,7 @@ POISONS = (math.nan, math.inf, -math.inf, 1e38)
 HUGE_FACTORS = (1e4, -1e4, 1e13, -1e13)
 GAINS = (1e-3, 8, 30)
 COMBINATIONS = 16
+WIDE_OPTION = 100
 
 
 class Mode:
@@ -96,6 +97,12 @@ def _options(mode: Mode) -> Recipes:
             masks: Masks = "full" if number == 1 else "ragged"
             yield replace(base, options={**base.options, name: value}, masks=masks)
         yield replace(base, options={**base.options, name: values[0]}, dtype=torch.float32)
+        given = {**base.options, name: WIDE_OPTION}
+        if type(values[0]) is int and name not in mode.op.sizes and options.accepts(mode.op, given):
+            # A radius past the usual 64, between a long axis and short ones.
+            for axis in (a for a in mode.sizes if a not in sizes.widths(mode.signature)):
+                long = sizes.one_long(mode.op, mode.signature, mode.sizes, axis)
+                yield replace(base, options=given, sizes=long, masks="full", tracked=())
 
 
 @_property

@@ -68,6 +68,7 @@ BUGS = {
         "mask changed": (f" & {PAIRS}[:, None]", f".logical_and_({PAIRS}[:, None])"),
         "dictionary changed": ('activations["query"]', 'activations.pop("query")'),
         "random state": (USABLE, f"torch.rand(1); {USABLE}"),
+        "grad set": (USABLE, f'w = parameters["w_q"]; w.grad = w.detach() * 1; {USABLE}'),
         "requires_grad set": ('["w_q"]', '["w_q"].requires_grad_()'),
         "cache by identity": (
             'parameters["w_q"]',
@@ -116,6 +117,8 @@ BUGS = {
     },
     (MSA, "options"): {
         "dropout ignored": (" / (1 - sequence_dropout)", ""),
+        "dropout capped": ("/ (1 - sequence_dropout)", "/ max(1 - sequence_dropout, 0.01)"),
+        "eps floored": (" + eps).sqrt()", " + max(eps, 1e-6)).sqrt()"),
         "one eps fixed": ("t.bias_norm_bias, eps)", "t.bias_norm_bias, 1e-5)"),
     },
     (MSA, "other_sizes"): {"deep MSA cut": (R, f"a = a.clone(); a[:, 256:] = 0; {R}")},
@@ -146,6 +149,11 @@ BUGS = {
         "radius off by one": ("<= radius", "< radius"),
         "radius 0 is no limit": ("radius >= 0", "radius > 0"),
         "only -1 is no limit": ("radius >= 0", "radius != -1"),
+        "radius dropped if the slots seem within it": (
+            "radius >= 0",
+            "0 <= radius < key.shape[-1]",
+        ),
+        "radius capped": ("<= radius", "<= min(radius, 64)"),
         "one-sided radius": ("[:, None]).abs()", "[:, None])"),
     },
     (DECODER, "other_sizes"): {"wrong default radius": ("radius=-1", "radius=64")},

@@ -233,3 +233,18 @@ def test_the_test_that_the_docs_show_passes(monkeypatch):
         snippet.replace("template_pair_attention)", "template_pair_attention, only='masks')"), names
     )
     names["test_template_attention"]()
+
+
+def test_a_file_within_a_package_imports_as_it_does_there(cli):  # noqa: F811
+    files = {
+        "__init__.py": "from .blocks.attend import CROSS",
+        "scale.py": "POWER = 0.5",
+        "blocks/__init__.py": "",
+        "blocks/attend.py": "from ..scale import POWER\nfrom port.scale import POWER\nCROSS = 0\n"
+        + source(CROSS, "** 0.5", "** POWER"),
+    }
+    Path("src/port/blocks").mkdir(parents=True)
+    for name, text in files.items():
+        Path("src/port", name).write_text(text)
+    outcome = cli("check", CROSS, f"src/port/blocks/attend.py:{CROSS}", "--only", "float64")
+    assert (outcome.code, outcome.error) == (0, "")
