@@ -21,6 +21,7 @@ MAX_COMMAS_IN_PATH = 16
 PATH_KEY = re.compile(r"(steps\.[^.]+\.)*(example\.)?(inputs|weights|config|pipeline)")
 ONE_PATH_KEYS = ("out", "experiment", "reference")
 HYDRA_KEY = re.compile(r"[+~]*hydra[./]")
+HYDRA_FOLDER = re.compile(r"[+~]*hydra\.(run|sweep)\.(sub)?dir\b")
 # Up to a comma outside brackets and quotes.
 ITEM = re.compile(r"""\s*(?:'.*?'|".*?")?(?:\[.*?\]|[^,])*""", re.DOTALL)
 

@@ -15,6 +15,7 @@ from biotorch_assembly.assembly.config import Config
 from biotorch_assembly.assembly.layers import Layer
 from biotorch_assembly.assembly.reader import load_config
 from biotorch_assembly.cli.arguments import (
+    HYDRA_FOLDER,
     HYDRA_KEY,
     Setting,
     literal,
@@ -103,6 +104,8 @@ def read_request(arguments: Sequence[str], *, sweep: bool) -> Request:
 
     sweep = sweep or bool(jobs[0].values)
     for_hydra = list(filter(HYDRA_KEY.match, arguments))
+    for argument in filter(HYDRA_FOLDER.match, for_hydra):
+        raise AssemblyError(f"{argument} does not move the results. Write out=FOLDER.")
     if not sweep and (for_hydra or reference):
         key = for_hydra[0] if for_hydra else "reference"
         raise AssemblyError(f"{key} applies to a sweep: add -m, or leave it out.")
@@ -128,8 +131,8 @@ def _jobs(
     try:
         nested = _nested(overrides)
         config = _config(nested, experiment)
-        inputs = config.settings.inputs or []
-        choices = [input_choices(name) for name in inputs]
+        inputs, own_out = config.settings.inputs or [], Path(config.settings.out or default_out)
+        choices = [input_choices(name, own_out) for name in inputs]
     except AssemblyError as error:
         out = nested.get("out") or overrides.get("out") or experiment.config.get("out")
         yield Job(swept, error, Layer({}).path(out) if isinstance(out, str) else default_out)
@@ -137,7 +140,7 @@ def _jobs(
     files = [(found or {"": name}).items() for name, found in zip(inputs, choices, strict=True)]
     require_few_jobs(math.prod(map(len, files)))
     for chosen in product(*files):
-        job = Job(swept, config, Path(config.settings.out or default_out))
+        job = Job(swept, config, own_out)
         if label := " + ".join(filter(None, (label for label, _ in chosen))):
             own = with_settings(config, inputs=[file for _, file in chosen])
             job = replace(job, values=swept | {"file": label}, config=own)

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -66,7 +67,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.print_help()
             return 2
         _dispatch(options, command)
-    except AssemblyError as error:
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Python would flush into the pipe at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (AssemblyError, OSError) as error:
         print_error(error)
         return 1
     except KeyboardInterrupt:

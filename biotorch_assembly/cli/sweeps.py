@@ -14,7 +14,14 @@ from biotorch_assembly.cli.verbs import say_notes
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.folder import holds_result
 from biotorch_assembly.experiments.stored import open_run, open_tensors
-from biotorch_assembly.experiments.summary import measure, metric_keys, shown, table, write_summary
+from biotorch_assembly.experiments.summary import (
+    measure,
+    metric_keys,
+    shown,
+    table,
+    unlike_conditions,
+    write_summary,
+)
 from biotorch_assembly.experiments.sweep import (
     SUMMARY,
     SUPERSEDED,
@@ -23,6 +30,7 @@ from biotorch_assembly.experiments.sweep import (
     label,
     make_way,
     opened,
+    supersede_overviews,
 )
 
 MAX_NOTES = 8
@@ -88,6 +96,7 @@ def _left_to_do(jobs: Sequence[Job], sweep: SweepRecord, out: Path) -> Iterator[
     if kept:
         say(f"{kept} of {len(jobs)} jobs are done already.")
     if redone:
+        supersede_overviews(out)
         say(f"{redone} of {len(jobs)} jobs are out of date, and move to {out / SUPERSEDED}.")
 
 
@@ -101,6 +110,8 @@ def _show(sweep: SweepRecord, out: Path) -> None:
     notes = list(dict.fromkeys(note for manifest in manifests for note in manifest.notes))
     if len(notes) > MAX_NOTES:
         notes[MAX_NOTES:] = [f"The jobs' manifests hold {len(notes) - MAX_NOTES} more notes."]
+    if unlike := unlike_conditions(sweep, manifests):
+        notes.append(f"The jobs did not all run alike: they differ in {', '.join(unlike)}.")
     metrics = metric_keys(sweep)
     if sweep.reference and manifests and not any(key.endswith(".distance") for key in metrics):
         notes.append(f"{sweep.reference} has no tensor of an output's name and shape.")

@@ -27,6 +27,8 @@ def say(text: str, style: str | None = None) -> None:
 
 def print_error(error: Exception) -> None:
     lines = str(error).split("\n")
+    if isinstance(error, OSError) and error.filename:
+        lines = [f"Cannot use {error.filename}: {error.strerror}."]
     _console(stderr=True).print(_shown("Error: " + "\n       ".join(lines)), style="red")
 
 

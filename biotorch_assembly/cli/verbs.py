@@ -18,7 +18,7 @@ from biotorch_assembly.assembly.tensors import usable_device
 from biotorch_assembly.cli.progress import progress_bar
 from biotorch_assembly.cli.terminal import print_table, say
 from biotorch_assembly.experiments.definition import experiment_configs
-from biotorch_assembly.experiments.manifest import STATISTICS
+from biotorch_assembly.experiments.manifest import STATISTICS, dtype_name
 from biotorch_assembly.experiments.run import run
 from biotorch_assembly.files.documents import read_document
 from biotorch_assembly.files.shipped import pipeline_configs
@@ -59,7 +59,7 @@ def show_plan(config: Config, _out: Path) -> None:
     peak = max(peaks.values(), default=0)
     say(f"Outputs: {', '.join(plan.program.outputs)}")
     say(f"{plan.parameter_count:,} parameters in all")
-    say(f"Estimated peak memory: {decimal(peak)} of tensors, in {plan.dtype}")
+    say(f"Estimated peak memory: {decimal(peak)} of tensors, in {dtype_name(plan.dtype)}")
     require_room(peak, usable_device(config.settings.device))
 
 

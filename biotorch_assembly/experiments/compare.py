@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from biotorch_assembly.experiments.documents import flattened
+from biotorch_assembly.experiments.documents import Document, flattened
 from biotorch_assembly.experiments.manifest import STATISTICS_CHUNK, dtype_name
 
 ABSENT = "(absent)"
@@ -57,9 +57,13 @@ def difference(name: str, a: Tensor, b: Tensor, tolerance: float | None = None) 
         return Difference(name, True, True, max_error=0.0, rms_error=0.0, elements=len(a))
     largest, worst, squares, differing, close = 0.0, 0, 0.0, 0, True
     wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
+    # Masks and indices have no rounding to forgive, and float64 would merge large integers.
+    is_exact = not any(tensor.is_floating_point() or tensor.is_complex() for tensor in (a, b))
     for start in range(0, len(a), STATISTICS_CHUNK):
-        x, y = (tensor[start : start + STATISTICS_CHUNK].to(wide) for tensor in (a, b))
-        same = (x == y) | (x.isnan() & y.isnan())
+        chunks = [tensor[start : start + STATISTICS_CHUNK] for tensor in (a, b)]
+        x, y = (chunk.to(wide) for chunk in chunks)
+        same = chunks[0].long() == chunks[1].long() if is_exact else x == y
+        same |= x.isnan() & y.isnan()
         # NaN against a number is as far off as can be.
         error = (x - y).abs().nan_to_num_(math.inf, math.inf).masked_fill_(same, 0)
         if error.max() > largest:
@@ -70,7 +74,7 @@ def difference(name: str, a: Tensor, b: Tensor, tolerance: float | None = None) 
     index = torch.unravel_index(torch.tensor(worst), shape) if len(a) and shape else ()
     return Difference(
         name,
-        acceptable=close and tolerance is not None,
+        acceptable=tolerance is not None and (not differing if is_exact else close),
         mismatch=f"{dtype_name(a.dtype)} against {dtype_name(b.dtype)}" * (a.dtype != b.dtype),
         max_error=largest,
         rms_error=math.sqrt(squares / max(len(a), 1)),
@@ -78,6 +82,22 @@ def difference(name: str, a: Tensor, b: Tensor, tolerance: float | None = None) 
         differing=differing,
         elements=len(a),
     )
+
+
+def changed_config(first: Document, second: Document) -> list[tuple[str, Any, Any]]:
+    """Also the order of the steps that both have, which no single key shows."""
+    rows = changed_values(first, second)
+
+    def compare_order(a: Document, b: Document, key: str) -> None:
+        ours, theirs = a.get("steps") or {}, b.get("steps") or {}
+        shared = [name for name in ours if name in theirs]
+        if shared != [name for name in theirs if name in ours]:
+            rows.append((f"{key} (order)", ", ".join(ours), ", ".join(theirs)))
+        for name in shared:
+            compare_order(ours[name], theirs[name], f"{key}.{name}.steps")
+
+    compare_order(first, second, "steps")
+    return rows
 
 
 def changed_values(

@@ -18,6 +18,7 @@ BUNDLE = "bundle"
 MANIFEST = "manifest.json"
 INCOMPLETE = "INCOMPLETE"
 SWEEP = "sweep.json"
+REPORT = "report.html"
 LOCK = ".lock"
 
 

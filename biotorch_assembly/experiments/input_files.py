@@ -6,12 +6,13 @@ import re
 from pathlib import Path
 
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.experiments.sweep import is_written_by
 
 SUFFIXES = (".safetensors", ".npz", ".pt", ".pth")
 WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 
-def input_choices(name: str) -> dict[str, str] | None:
+def input_choices(name: str, out: Path) -> dict[str, str] | None:
     """The files that `name` stands for, each under a short label. None if it names just one."""
     path = Path(name)
     if not path.is_absolute():
@@ -23,7 +24,7 @@ def input_choices(name: str) -> dict[str, str] | None:
         return files
     if os.path.lexists(path):
         return None
-    files = matches(path)
+    files = {k: file for k, file in matches(path).items() if not is_written_by(out, Path(file))}
     if not files and re.search("[*?]", _root_and_pattern(path)[1]):
         raise AssemblyError(f"{path} matches no file.")
     return files or None

@@ -1,5 +1,6 @@
 """The record of a run: all that its numbers depend on."""
 
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.experiments.digests import tensor_digest
+from biotorch_assembly.experiments.digests import file_digest, tensor_digest
 from biotorch_assembly.experiments.documents import Document
 from biotorch_assembly.experiments.machine import environment, peak_memory
 from biotorch_assembly.experiments.names import Names
@@ -38,7 +39,7 @@ def build_manifest(
         "outputs": {name: _summary(tensor) for name, tensor in recording.outputs.items()},
         "entropy": recording.entropy,
         "peak_memory_bytes": peak_memory(device),
-        "environment": environment(device),
+        "environment": recorded_environment(plan),
         "views": {
             name: {"title": view.title, "axes": [axis._asdict() for axis in view.axes]}
             for name, view in recording.views.items()
@@ -52,7 +53,19 @@ def recorded_config(plan: Plan) -> Document:
     document = {k: v for k, v in plan.config.document().items() if k not in ("out", "bundle")}
     if "outputs" in document:
         document["outputs"] = list(plan.program.outputs)
-    return document | {"dtype": dtype_name(plan.dtype), "threads": torch.get_num_threads()}
+    threads = plan.config.settings.threads or torch.get_num_threads()
+    return document | {"dtype": dtype_name(plan.dtype), "threads": threads}
+
+
+def recorded_environment(plan: Plan) -> Document:
+    return environment(torch.device(plan.config.settings.device)) | own_code(plan)
+
+
+def own_code(plan: Plan) -> dict[str, str]:
+    """The SHA-256 of the file of each op that is not ours, since no version number tracks it."""
+    ops = {call.op.name: call.op for call in plan.program.calls if not call.op.is_built_in}
+    files = {n: Path(inspect.unwrap(op.function).__code__.co_filename) for n, op in ops.items()}
+    return {f"op.{name}": file_digest(file) for name, file in files.items() if file.is_file()}
 
 
 def dtype_name(dtype: torch.dtype | None) -> str:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.assembly.reader import load_config
 from biotorch_assembly.errors import AssemblyError
@@ -16,7 +14,7 @@ from biotorch_assembly.experiments.compare import Difference, changed_values, co
 from biotorch_assembly.experiments.digests import file_digest
 from biotorch_assembly.experiments.documents import with_paths
 from biotorch_assembly.experiments.folder import BUNDLE
-from biotorch_assembly.experiments.machine import environment
+from biotorch_assembly.experiments.manifest import recorded_environment
 from biotorch_assembly.experiments.recording import Progress, Recording, record
 from biotorch_assembly.experiments.run import fitting_plan, loaded
 from biotorch_assembly.experiments.stored import StoredRun
@@ -37,11 +35,9 @@ def replay(
     overrides: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Replay:
-    stored, manifest = run.intact_outputs(), run.manifest
+    stored, then = run.intact_outputs(), run.manifest.conditions
     plan, recording = recompute(run, overrides, progress)
-    settings = plan.config.settings
-    then = manifest.environment | {key: manifest.config.get(key) for key in ("device", "threads")}
-    now = environment(torch.device(settings.device)) | settings.model_dump()
+    now = recorded_environment(plan) | plan.config.settings.model_dump()
     # In the order in which the steps make them, so that the first to differ is nearest the cause.
     order = {name: value.made_at for name, value in plan.program.outputs.items()}
     differences = compare_tensors(stored, recording.outputs, tolerance)

@@ -73,6 +73,11 @@ class Manifest(BaseModel):
         return sum(step.seconds for step in self.steps)
 
     @property
+    def conditions(self) -> Document:
+        """What the last bits depend on besides the maths."""
+        return self.environment | {key: self.config.get(key) for key in ("device", "threads")}
+
+    @property
     def digests(self) -> dict[str, str]:
         return {name: file.sha256 for name, file in self.files.items()}
 
@@ -115,8 +120,8 @@ class StoredRun:
 
 
 def open_run(path: Path) -> StoredRun:
-    """A run's folder, or its manifest."""
-    folder = path.parent if path.name == MANIFEST else path
+    """A run's folder, or its manifest or outputs."""
+    folder = path.parent if path.name in (MANIFEST, OUTPUTS) else path
     if (folder / MANIFEST).is_file():
         return StoredRun(folder, read_record(folder / MANIFEST, Manifest))
     if (folder / INCOMPLETE).exists():
@@ -128,8 +133,12 @@ def open_run(path: Path) -> StoredRun:
 
 
 def open_tensors(path: Path) -> TensorFile:
-    """A tensor file, or the outputs of a run's folder."""
-    return TensorFile(open_run(path).folder / OUTPUTS if path.is_dir() else path)
+    """A tensor file, or the outputs of a run."""
+    return TensorFile(open_run(path).folder / OUTPUTS if names_run(path) else path)
+
+
+def names_run(path: Path) -> bool:
+    return path.is_dir() or path.name == MANIFEST
 
 
 def read_record(file: Path, model: type[Record]) -> Record:

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,15 @@ def swept_keys(sweep: SweepRecord) -> list[str]:
 
 def metric_keys(sweep: SweepRecord) -> list[str]:
     return list(dict.fromkeys(key for job in sweep.jobs for key in job.metrics))
+
+
+def unlike_conditions(sweep: SweepRecord, manifests: Sequence[Manifest]) -> list[str]:
+    """What differs among the jobs without being swept, as after resuming on another machine."""
+    seen = defaultdict(set)
+    for manifest in manifests:
+        for key, value in manifest.conditions.items():
+            seen[key].add(str(value))
+    return [key for key in seen if len(seen[key]) > 1 and key not in swept_keys(sweep)]
 
 
 def table(

@@ -21,13 +21,16 @@ from biotorch_assembly.experiments.folder import (
     BUNDLE,
     INCOMPLETE,
     MANIFEST,
+    OUTPUTS,
+    REPORT,
     SWEEP,
+    VIEWS,
     holds_result,
     locked,
     replace_text,
     writing_to,
 )
-from biotorch_assembly.experiments.manifest import FORMAT_VERSION, recorded_config
+from biotorch_assembly.experiments.manifest import FORMAT_VERSION, own_code, recorded_config
 from biotorch_assembly.experiments.stored import open_run, read_record
 
 SUMMARY = "summary.csv"
@@ -97,8 +100,8 @@ def opened(
             earlier = open_sweep(out) if (out / SWEEP).exists() else None
             sweep = _numbered(out, jobs, earlier or SweepRecord())
             sweep.command = list(command)
-            if (out / SUMMARY).exists() and not (earlier and _same_jobs(earlier, sweep)):
-                supersede(out / SUMMARY)
+            if not (earlier and _same_jobs(earlier, sweep)):
+                supersede_overviews(out)
             yield sweep
 
 
@@ -122,6 +125,21 @@ def make_way(config: Config, folder: Path) -> bool:
     return False
 
 
+def is_written_by(out: Path, file: Path) -> bool:
+    """Whether an earlier sweep into `out` wrote this tensor file, which a glob may now match."""
+    if not file.is_relative_to(out) or not (out / SWEEP).exists():
+        return False
+    top = file.relative_to(out).parts[0]
+    is_ours = file.name in (OUTPUTS, VIEWS) or file.parent.name == BUNDLE
+    return is_ours and (top.isdecimal() or top == SUPERSEDED)
+
+
+def supersede_overviews(out: Path) -> None:
+    """They describe jobs that are about to go, and would pass for the new ones' after a kill."""
+    for file in filter(Path.exists, (out / SUMMARY, out / REPORT)):
+        supersede(file)
+
+
 def supersede(path: Path) -> None:
     """Move aside what must make room: nothing is deleted."""
     shelf = path.parent / SUPERSEDED
@@ -141,13 +159,14 @@ def _still_holds(plan: Plan, folder: Path) -> bool:
         now["threads"] = then.get("threads")
     has_bundle = run.manifest.bundle and (folder / BUNDLE).is_dir()
     same = _essence(then, run.manifest.digests) == _essence(now, file_digests(plan.files))
-    return same and bool(has_bundle or not settings.bundle)
+    same_code = own_code(plan).items() <= run.manifest.environment.items()
+    return same and same_code and bool(has_bundle or not settings.bundle)
 
 
 def _essence(config: Document, digests: Mapping[str, str]) -> tuple[str, list[str]]:
     """Contents stand for paths, so that a project may move. As text, since steps have an order."""
     config = with_paths(config, lambda path: digests.get(path, Path(path).name))
-    return json.dumps(config), list(digests.values())
+    return json.dumps(sorted(config.items())), list(digests.values())
 
 
 def _numbered(out: Path, jobs: Sequence[tuple[Values, Path]], earlier: SweepRecord) -> SweepRecord:

@@ -1,6 +1,7 @@
 """A mistake gets a few lines that say what to do, and leaves nothing behind."""
 
 import errno
+import os
 from pathlib import Path
 
 import pytest
@@ -124,3 +125,12 @@ def test_a_failed_write_leaves_the_folder_as_it_was(cli, monkeypatch):
 def test_names_from_a_file_are_printed_as_text(cli):
     save_file({"[bold]x\x1b[2J": torch.ones(1)}, "x")
     assert r"[bold]x\x1b[2J" in cli(TEMPLATE, "inputs=x", "weights=random").error
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(cli, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, monkeypatch.context() as patch:  # noqa: PTH123
+        patch.setattr("sys.stdout", pipe)
+        outcome = cli("schema")
+    assert (outcome.code, outcome.error) == (1, "")

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal as signals
 import sys
 from itertools import count
 from pathlib import Path
@@ -62,6 +63,8 @@ def wait_for(barrier):
 
 def _child(folder, arguments, prepare, parameters):
     os.chdir(folder)
+    # A suite that a shell started with & inherits an ignored Ctrl-C.
+    signals.signal(signals.SIGINT, signals.default_int_handler)
     if prepare:
         prepare(*parameters)
     sys.exit(main(arguments))

@@ -190,6 +190,8 @@ def test_diff_shows_what_differs_between_runs(cli, own_files):
         ([torch.inf], [1.0], [1, 1], "up to inf at [0]"),
         ([0.0], [-0.0], [1, 0], "other bits"),
         ([True], [1], [1, 0], "bool against int64"),
+        ([1000], [1001], [1, 1], "1 of 1 values differ"),
+        ([2**60], [2**60 + 1], [1, 1], "1 of 1 values differ"),
         ([], [], [0, 0], "identical"),
         (1.0, 3.0, [1, 1], "by up to 2 at []"),
     ],
@@ -220,3 +222,20 @@ def test_a_file_is_hashed_once_until_it_changes(tmp_path, monkeypatch):
         file.write_bytes(b"two")
         os.utime(file, ns=(was.st_atime_ns, was.st_mtime_ns))
     assert digests.file_digest(file) == hashlib.sha256(b"two").hexdigest()
+
+
+def test_diff_shows_steps_in_another_order_and_takes_manifests(cli):
+    for order in ("ab", "ba"):
+        steps = {name: {"op": "transition", "add": {"update": "pair"}} for name in order}
+        Path("c.json").write_text(json.dumps({"steps": steps, "outputs": ["pair"]}))
+        assert cli("config=c.json", "inputs=random", "weights=random", f"out={order}").code == 0
+    code, printed, _ = cli("diff", "ab/manifest.json", "ba")
+    assert (code, "steps (order)  a, b" in printed) == (1, True)
+    assert cli("replay", "ab/outputs.safetensors").code == 0
+
+
+@pytest.mark.parametrize(("command", "code"), [("replay", 1), ("report", 1), ("diff a", 2)])
+def test_a_path_that_the_system_refuses_gets_a_message(cli, command, code):
+    save_file({"t": torch.ones(1)}, "a")
+    outcome = cli(*command.split(), "n" * 300)
+    assert (outcome.code, "name too long" in outcome.error) == (code, True)

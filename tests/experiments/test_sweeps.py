@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -17,9 +18,10 @@ from safetensors.torch import load_file, save_file
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.cli.launchers import Launcher
 from biotorch_assembly.experiments.definition import experiment_configs
+from biotorch_assembly.ops.declaration import REGISTERED
 from tests.cli.test_runs import TEMPLATE
 from tests.experiments.conftest import OWN, column, contents, summary
-from tests.helpers import ROOT, assert_mentions
+from tests.helpers import EXAMPLES, ROOT, assert_mentions
 
 pytestmark = pytest.mark.usefixtures("own_files")
 FILES = [TEMPLATE, "weights=w", "out=s"]
@@ -256,3 +258,66 @@ def test_the_commands_of_the_docs_run_in_order(cli):
     commands = re.findall(r"^biotorch-assembly (.+)$", text, re.MULTILINE)
     codes = [cli(*shlex.split(command, comments=True)).code for command in commands]
     assert codes == [int("# exits 1" in command) for command in commands] != []
+
+
+def test_resuming_goes_by_the_threads_that_are_asked_for(cli):
+    usual = torch.get_num_threads()
+    arguments = ["-m", *OWN, "out=s"]
+    cli(*arguments)
+    assert "out of date" in cli(*arguments, f"threads={usual + 1}").printed
+    assert "done already" in cli(*arguments, f"threads={usual + 1}").printed
+    assert "done already" in cli(*arguments).printed
+
+
+def test_jobs_that_ran_under_other_conditions_are_pointed_out(cli, monkeypatch):
+    assert "alike" not in cli("-m", *OWN, "threads=1,2", "out=t").printed
+    cli("-m", *OWN, "seed=range(1)", "out=s")
+    monkeypatch.setattr("platform.platform", lambda: "another")
+    assert_mentions(cli("-m", *OWN, "seed=0,1", "out=s").printed, "1 of 2", "differ in platform.")
+
+
+def test_an_edit_to_an_own_op_redoes_its_jobs_and_is_named_by_replay(cli):
+    code = Path(shutil.copy(EXAMPLES / "custom_op.py", "mine.py"))
+    before = set(REGISTERED)
+    runpy.run_path("mine.py")
+    (name,) = set(REGISTERED) - before
+    try:
+        inputs = f"inputs={EXAMPLES}/target.safetensors"
+        arguments = ["-m", f"op={name}", inputs, "weights=random", "bins=3", "out=s"]
+        assert cli(*arguments).code == 0
+        assert "done already" in cli(*arguments).printed
+        code.write_text(f"{code.read_text()}# edited\n")
+        assert f"op.{name}" in cli("replay", "s/0").printed
+        assert "out of date" in cli(*arguments).printed
+    finally:
+        del REGISTERED[name]
+
+
+def test_a_glob_does_not_take_in_the_sweeps_own_results(cli):
+    folder_of("in", "a.safetensors")
+    arguments = [*FILES, "inputs=**/*.safetensors", "bundle=true"]
+    assert [cli(*arguments, f"seed={seed}").code for seed in (0, 1, 1)] == [0, 0, 0]
+    assert column("s", "file") == ["in/a.safetensors"]
+
+
+@pytest.mark.parametrize("typed", ["-m hydra.sweep.dir=a", "hydra.run.dir=a"])
+def test_hydras_own_folders_are_not_silently_ignored(cli, typed):
+    assert "Write out=FOLDER" in cli(*OWN, *typed.split()).error
+
+
+def test_an_old_summary_does_not_stand_for_jobs_that_are_being_redone(cli, monkeypatch):
+    cli("-m", *OWN, "out=s")
+    cli("report", "s")
+    old, seen = Path("s/summary.csv").read_bytes(), []
+    monkeypatch.setattr(Plan, "execute", lambda *_: seen.extend(Path("s").glob("*.*")))
+    cli("-m", *OWN, "seed=1", "out=s")
+    assert {file.name for file in seen} == {".lock", "sweep.json"}
+    assert Path("s/superseded/summary.1.csv").read_bytes() == old
+    assert Path("s/superseded/report.1.html").exists()
+
+
+def test_a_sweep_has_a_report_after_its_jobs_were_deleted(cli):
+    cli("-m", *OWN, "out=s")
+    shutil.rmtree("s/0")
+    assert cli("report", "s").code == 0
+    assert "update.mean" in Path("s/report.html").read_text()

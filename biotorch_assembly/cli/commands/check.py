@@ -2,9 +2,9 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from biotorch_assembly.cli.commands._shared import command_parser, path
 from biotorch_assembly.cli.terminal import print_table, say
 
 if TYPE_CHECKING:
@@ -40,9 +40,8 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=f"{argparse.ArgumentParser().prog} check",
-        description="Compare your implementation of an op with ours. Exits 0 only if all passes.",
+    parser = command_parser(
+        "check", "Compare your implementation of an op with ours. Exits 0 only if all passes."
     )
     add = parser.add_argument
     add("op", metavar="OP", help="a name from list, or an op that the file registers")
@@ -58,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, help="draw other cases")
     add("--no-gradients", dest="gradients", action="store_false", help="for a forward-only kernel")
     add("--no-float64", dest="float64", action="store_false", help="for a float32-only kernel")
-    add("--out", type=Path, help="the folder for failing cases; by default a new one in runs/")
+    add("--out", type=path, help="the folder for failing cases; by default a new one in runs/")
     return parser
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from biotorch_assembly.cli.commands._stored_runs import (
+from biotorch_assembly.cli.commands._shared import (
     add_tolerance,
     command_parser,
     path,
@@ -23,22 +23,26 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     try:
         return _diff([options.A, options.B], options.tolerance)
-    except AssemblyError as error:
+    except (AssemblyError, OSError) as error:
         print_error(error)
         return 2
 
 
 def _diff(paths: Sequence[Path], tolerance: float | None) -> int:
-    from biotorch_assembly.experiments.compare import changed_values, compare_tensors
-    from biotorch_assembly.experiments.stored import open_run, open_tensors
+    from biotorch_assembly.experiments.compare import (
+        changed_config,
+        changed_values,
+        compare_tensors,
+    )
+    from biotorch_assembly.experiments.stored import names_run, open_run, open_tensors
 
     first, second = map(open_tensors, paths)
-    if all(map(Path.is_dir, paths)):
+    if all(map(names_run, paths)):
         a, b = (open_run(each).manifest for each in paths)
         # Under one name, a file may have held other tensors.
         files = ({f: m.digests[f][:SHOWN_DIGEST] for f in a.files if f in b.files} for m in (a, b))
         for title, changes in {
-            "config": changed_values(a.config, b.config),
+            "config": changed_config(a.config, b.config),
             "SHA-256": changed_values(*files),
             "environment": changed_values(a.environment, b.environment),
         }.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from biotorch_assembly.cli.commands._stored_runs import (
+from biotorch_assembly.cli.commands._shared import (
     add_tolerance,
     command_parser,
     path,

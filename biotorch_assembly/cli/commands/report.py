@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from biotorch_assembly.cli.commands._stored_runs import command_parser, path
+from biotorch_assembly.cli.commands._shared import command_parser, path
 from biotorch_assembly.cli.terminal import say
 
 

@@ -60,11 +60,7 @@ def _image(jobs: Sequence[JobRecord], metrics: Sequence[str], key: str, by: str)
     figure.subplots_adjust(0.07, below / height, 0.98, 1 - 0.8 / height, 0.35, (below + 0.3) / 1.6)
     lines = {}
     for number, metric in enumerate(metrics, 1):
-        axes = figure.add_subplot(
-            rows,
-            COLUMNS,
-            number,
-        )
+        axes = figure.add_subplot(rows, COLUMNS, number)
         axes.set_title(_short(metric, 38), y=1)
         axes.set_xlabel(_short(key, 44))
         places = _places(axes, _distinct(jobs, key))

@@ -12,7 +12,7 @@ from torch import Tensor
 from biotorch_assembly.assembly.block_choice import without_rounds
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.documents import Document
-from biotorch_assembly.experiments.folder import INCOMPLETE, MANIFEST, VIEWS, replace_text
+from biotorch_assembly.experiments.folder import INCOMPLETE, MANIFEST, REPORT, VIEWS, replace_text
 from biotorch_assembly.experiments.manifest import input_files
 from biotorch_assembly.experiments.names import read_names
 from biotorch_assembly.experiments.replay import recompute
@@ -28,8 +28,6 @@ from biotorch_assembly.experiments.stored import (
 )
 from biotorch_assembly.experiments.summary import measure, metric_keys, shown, table
 from biotorch_assembly.experiments.sweep import SweepRecord, open_sweep
-
-REPORT = "report.html"
 
 
 @dataclass
@@ -64,7 +62,10 @@ def write_report(folder: Path) -> Path:
 def _sweep(sweep: SweepRecord, folder: Path) -> Document:
     if not sweep.baseline:
         measure(sweep, folder, open_tensors(Path(sweep.reference)) if sweep.reference else None)
-    finished = [job for job in sweep.jobs if job.status == "ok"]
+    # A job's folder may have been deleted to save space. Its row is still there.
+    finished = [
+        j for j in sweep.jobs if j.status == "ok" and (folder / j.folder / MANIFEST).exists()
+    ]
     # The two ends of a sweep tend to differ most.
     ends = {job.number: job for job in finished[:1] + finished[-1:]}
     runs = []

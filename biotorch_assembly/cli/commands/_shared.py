@@ -1,4 +1,4 @@
-"""What the commands on stored runs share."""
+"""Arguments and tables that several commands share."""
 
 import argparse
 import math
