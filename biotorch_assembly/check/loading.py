@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from contextlib import suppress
 from importlib import import_module
 from itertools import takewhile
 from operator import attrgetter
@@ -45,10 +46,12 @@ def _run(file: Path) -> ModuleType:
     # Within a package, a neighbour such as types.py must not hide the standard library's.
     sys.path.insert(0, str(file.parents[len(folders)]))
     sys.path.append(str(file.parent))
-    try:
-        if package:  # First, since it may import names from this file.
+    # First, since it may import names from this file. If the file needs it, an error comes again.
+    if package:
+        with suppress(Exception):
             import_module(package)
-        sys.modules[name] = module
+    sys.modules[name] = module
+    try:
         # From source: cached bytecode misses an edit of equal length within the same second.
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     except (Exception, SystemExit) as error:

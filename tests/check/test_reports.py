@@ -248,3 +248,10 @@ def test_a_file_within_a_package_imports_as_it_does_there(cli):  # noqa: F811
         Path("src/port", name).write_text(text)
     outcome = cli("check", CROSS, f"src/port/blocks/attend.py:{CROSS}", "--only", "float64")
     assert (outcome.code, outcome.error) == (0, "")
+
+
+def test_a_file_that_stands_alone_needs_nothing_of_its_package(cli):  # noqa: F811
+    Path("heavy").mkdir()
+    Path("heavy/__init__.py").write_text("import not_installed")
+    Path("heavy/attend.py").write_text(source(CROSS))
+    assert cli("check", CROSS, f"heavy/attend.py:{CROSS}", "--only", "structure").code == 0
