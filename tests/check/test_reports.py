@@ -233,3 +233,25 @@ def test_the_test_that_the_docs_show_passes(monkeypatch):
         snippet.replace("template_pair_attention)", "template_pair_attention, only='masks')"), names
     )
     names["test_template_attention"]()
+
+
+def test_a_file_within_a_package_imports_as_it_does_there(cli):  # noqa: F811
+    files = {
+        "__init__.py": "from .blocks.attend import CROSS",
+        "scale.py": "POWER = 0.5",
+        "blocks/__init__.py": "",
+        "blocks/attend.py": "from ..scale import POWER\nfrom port.scale import POWER\nCROSS = 0\n"
+        + source(CROSS, "** 0.5", "** POWER"),
+    }
+    Path("src/port/blocks").mkdir(parents=True)
+    for name, text in files.items():
+        Path("src/port", name).write_text(text)
+    outcome = cli("check", CROSS, f"src/port/blocks/attend.py:{CROSS}", "--only", "float64")
+    assert (outcome.code, outcome.error) == (0, "")
+
+
+def test_a_file_that_stands_alone_needs_nothing_of_its_package(cli):  # noqa: F811
+    Path("heavy").mkdir()
+    Path("heavy/__init__.py").write_text("import not_installed")
+    Path("heavy/attend.py").write_text(source(CROSS))
+    assert cli("check", CROSS, f"heavy/attend.py:{CROSS}", "--only", "structure").code == 0
