@@ -92,6 +92,8 @@ def _override(argument: str, sweep: bool) -> str:
         value = _path(value)
     elif PATH_KEY.fullmatch(key):
         value = _paths(value, sweep)
+    elif key.rpartition(".")[2] == "prefix":
+        value = re.sub(r"\[(\d+)\]", r".\1", value)  # As in blocks[3], which Hydra cannot parse.
     elif value.startswith("{"):
         # Hydra's grammar has no quoted keys, and JSON has no others.
         value = re.sub(r'"(\w+)"\s*:', r"\1:", value)

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from biotorch_assembly.errors import AssemblyError, suggest
 VERBS = ("plan", "list", "schema")
 # These have arguments of their own: `main(arguments)` in cli/commands/NAME.py gives the exit code.
 COMMANDS = ("inspect", "convert", "featurize", "replay", "diff", "report", "check")
+OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
 HELP = """\
 examples:
   %(prog)s op=template_pair_attention mode=mean
@@ -73,6 +75,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except (AssemblyError, OSError) as error:
         print_error(error)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        # Torch has no type of its own for a failed allocation on the CPU.
+        if isinstance(error, RuntimeError) and not OUT_OF_MEMORY.search(str(error)):
+            raise
+        print_error(AssemblyError("Out of memory. Use smaller sizes or fewer outputs; see `plan`."))
         return 1
     except KeyboardInterrupt:
         return 130

@@ -118,8 +118,12 @@ def _show(sweep: SweepRecord, out: Path) -> None:
     synthetic = any(manifest.synthetic_inputs for manifest in manifests)
     say_notes(synthetic, any(manifest.untrained_parameters for manifest in manifests), notes)
 
+    kept = {name.split(".")[-1] for manifest in manifests for name in manifest.outputs}
+
     def first(ending: str) -> list[str]:
-        return [key for key in metrics if key.endswith(ending)][:1]
+        """That of a result that the run keeps, if there is one."""
+        keys = [key for key in metrics if key.endswith(ending)]
+        return sorted(keys, key=lambda key: key.removesuffix(ending).split(".")[-1] not in kept)[:1]
 
     endings = ("seconds", "memory_mb", ".mean", ".std", ".distance", ".entropy")
     chosen = [key for ending in endings for key in first(ending)]

@@ -429,3 +429,12 @@ def test_a_run_says_when_its_heads_are_not_the_published_ones(heads, run, tmp_pa
     openfold(tmp_path / "w.pt")
     done = run("op=template_pair_attention", "weights=w.pt", "inputs=random", f"heads={heads}")
     assert ("where the published model has 4" in done.printed) == (heads != 4)
+
+
+def test_a_prefix_typed_as_in_python(run):
+    outputs = run(*INCOMING.words(prefix="evoformer.blocks[0].pair_stack.tri_mul_in")).outputs
+    INCOMING.assert_matches(outputs)
+
+
+def test_a_sweep_shows_the_entropy_of_the_attention_that_it_keeps(cli):
+    assert_mentions(cli("-m", *EMBEDDER.words(seed="0,1")).printed, "templates.weights.entropy")

@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from biotorch_assembly.ops.declaration import Op
 from tests.cli.test_runs import INPUTS, TEMPLATE, WEIGHTS
 from tests.helpers import assert_mentions
 
@@ -134,3 +135,9 @@ def test_a_reader_that_leaves_early_causes_no_traceback(cli, monkeypatch):
         patch.setattr("sys.stdout", pipe)
         outcome = cli("schema")
     assert (outcome.code, outcome.error) == (1, "")
+
+
+def test_running_out_of_memory(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(Op, "run", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
+    code, _, error = cli("op=transition", "out=a")
+    assert (code, "Out of memory" in error, list(tmp_path.iterdir())) == (1, True, [])

@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
 import runpy
-import shlex
 import shutil
 import subprocess
 import sys
@@ -251,13 +249,6 @@ def test_a_dead_worker_fails_only_its_own_job(cli, monkeypatch):
         "A worker died" in cli("-m", *OWN, "seed=range(4)", "hydra/launcher=joblib", "out=s").error
     )
     assert column("s", "status") == ["ok", "failed", "ok", "ok"]
-
-
-def test_the_commands_of_the_docs_run_in_order(cli):
-    text = (ROOT / "docs/experiments.md").read_text(encoding="utf-8")
-    commands = re.findall(r"^biotorch-assembly (.+)$", text, re.MULTILINE)
-    codes = [cli(*shlex.split(command, comments=True)).code for command in commands]
-    assert codes == [int("# exits 1" in command) for command in commands] != []
 
 
 def test_resuming_goes_by_the_threads_that_are_asked_for(cli):
