@@ -12,17 +12,14 @@ from tests.helpers import EXAMPLES, MODEL, ROOT
 PAGES = {
     file: file.read_text(encoding="utf-8") for file in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
-DECODER = ROOT / "weights/examples/esmfold2_atom_attention_decoder"
 
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
-    """A folder with the examples, and with the files that stand for a user's own."""
+    """A folder with the examples."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
     (tmp_path / "examples").symlink_to(EXAMPLES)
-    (tmp_path / "x.safetensors").symlink_to(f"{DECODER}.inputs.safetensors")
-    (tmp_path / "w.safetensors").symlink_to(f"{DECODER}.weights.safetensors")
 
 
 # A command, with the exit code if a comment gives one, or a Python snippet.
