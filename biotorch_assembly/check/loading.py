@@ -1,6 +1,7 @@
 """Import the function that `FILE.py:FUNCTION` names."""
 
 import inspect
+import os
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -19,7 +20,7 @@ def load_function(target: str) -> Function:
     path, _, name = target.rpartition(":")
     if not path or not all(part.isidentifier() for part in name.split(".")):
         raise AssemblyError(f"Cannot read {target}. Write FILE.py:FUNCTION.")
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for ~backup)
     require_file(file)
     module = _run(file.absolute())
     try:

@@ -40,7 +40,7 @@ class Launcher:
                 composed = hydra.compose("config", self.overrides, return_hydra_config=True)
         except (HydraException, OmegaConfBaseException) as error:
             extra = re.search("hydra/launcher/(joblib|submitit)", str(error))
-            advice = f" Run: pip install 'biotorch-assembly[{extra[1]}]'" if extra else ""
+            advice = f" Run: pip install hydra-{extra[1]}-launcher" if extra else ""
             raise AssemblyError(str(error).partition("\n")[0] + advice) from None
         self.name = composed.hydra.runtime.choices["hydra/launcher"]
         self.options = composed.hydra.launcher
