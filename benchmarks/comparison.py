@@ -14,6 +14,7 @@ from benchmarks import inputs, meters, plain, sides, upstream
 from benchmarks.cases import Case
 from benchmarks.sides import Side
 from biotorch_assembly.compute.heap import keep_tiles_on_heap
+from biotorch_assembly.errors import is_out_of_memory
 from biotorch_assembly.ops.signature import Tensors
 
 PLAIN = "plain PyTorch"
@@ -70,7 +71,7 @@ def compare(case: Case, settings: Namespace) -> list[Row]:
             contest = contest or Contest(case, settings)
             contest.fill(row)
         except (RuntimeError, MemoryError) as error:
-            if not meters.is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
     return rows
 
@@ -166,7 +167,7 @@ class Contest:
             more = meters.take_turns([timer], TRIAL_SECONDS) if first < SLOW_SECONDS else []
             self.trial[name] = min([first, *map(min, more)])
         except (RuntimeError, MemoryError) as error:
-            if not meters.is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
             self.trial[name] = math.inf
 

@@ -35,11 +35,6 @@ def limit_memory() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (_status("VmData") + room, hard))
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    cpu = "can't allocate memory" in str(error) or "bad_alloc" in str(error)
-    return cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)
-
-
 def timed(function: Callable[[], T]) -> tuple[T, float]:
     def now() -> float:
         if torch.cuda.is_initialized():

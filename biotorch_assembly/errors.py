@@ -18,6 +18,12 @@ def prefixed(place: str, advice: str = "") -> Iterator[None]:
         raise AssemblyError(f"{place}: {error} {advice}".strip()) from None
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Torch has no type of its own for a failed allocation on the CPU."""
+    signs = ("can't allocate memory", "bad_alloc", "out of memory")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """A sentence that names the choice nearest to a misspelt word, or else lists the choices."""
     names = list(choices)

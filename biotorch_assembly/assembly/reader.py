@@ -38,6 +38,7 @@ from biotorch_assembly.assembly.schema import (
 from biotorch_assembly.assembly.sources import Strict
 from biotorch_assembly.errors import AssemblyError, suggest
 from biotorch_assembly.files.documents import read_document
+from biotorch_assembly.files.formats import dtype_name
 from biotorch_assembly.files.shipped import is_shipped, op_configs, pipeline_configs
 
 MAX_NESTING = 32
@@ -78,7 +79,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(inner) for inner in value]
     if isinstance(value, torch.dtype):
-        return str(value).removeprefix("torch.")
+        return dtype_name(value)
     if isinstance(value, torch.device | Path):
         return str(value)
     return value.item() if isinstance(value, numpy.generic) else value

@@ -7,6 +7,7 @@ from textwrap import indent
 
 from biotorch_assembly.check.saved import loading_lines, spelt
 from biotorch_assembly.check.trials import Failure, Trial
+from biotorch_assembly.files.formats import dtype_name
 
 MARGIN = 25
 
@@ -84,7 +85,7 @@ def _setting(trial: Trial) -> str:
     recipe, case = trial.recipe, trial.case
     parts = [
         " ".join(f"{axis}={size}" for axis, size in case.sizes.items()),
-        str(case.dtype).removeprefix("torch."),
+        dtype_name(case.dtype),
         *spelt(case.options),
     ]
     if case.signature.held_by("masks") and recipe.masks != "full":

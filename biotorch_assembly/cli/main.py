@@ -3,7 +3,6 @@
 import argparse
 import gc
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,12 +11,11 @@ from importlib import import_module
 
 from biotorch_assembly import __version__
 from biotorch_assembly.cli.terminal import print_error
-from biotorch_assembly.errors import AssemblyError, suggest
+from biotorch_assembly.errors import AssemblyError, is_out_of_memory, suggest
 
 VERBS = ("plan", "list", "schema")
 # These have arguments of their own: `main(arguments)` in cli/commands/NAME.py gives the exit code.
 COMMANDS = ("inspect", "convert", "featurize", "replay", "diff", "report", "check")
-OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
 HELP = """\
 examples:
   %(prog)s op=template_pair_attention mode=mean
@@ -77,8 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print_error(error)
         return 1
     except (MemoryError, RuntimeError) as error:
-        # Torch has no type of its own for a failed allocation on the CPU.
-        if isinstance(error, RuntimeError) and not OUT_OF_MEMORY.search(str(error)):
+        if not is_out_of_memory(error):
             raise
         print_error(AssemblyError("Out of memory. Use smaller sizes or fewer outputs; see `plan`."))
         return 1

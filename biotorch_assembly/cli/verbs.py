@@ -18,9 +18,10 @@ from biotorch_assembly.assembly.tensors import usable_device
 from biotorch_assembly.cli.progress import progress_bar
 from biotorch_assembly.cli.terminal import print_table, say
 from biotorch_assembly.experiments.definition import experiment_configs
-from biotorch_assembly.experiments.manifest import STATISTICS, dtype_name
+from biotorch_assembly.experiments.manifest import STATISTICS
 from biotorch_assembly.experiments.run import run
 from biotorch_assembly.files.documents import read_document
+from biotorch_assembly.files.formats import dtype_name
 from biotorch_assembly.files.shipped import pipeline_configs
 
 

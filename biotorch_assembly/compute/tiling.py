@@ -1,6 +1,6 @@
 """Run a function on cache-sized tiles of its arguments, with or without autograd.
 
-The backward pass runs each tile again, so no intermediate is ever held at full size.
+On large inputs the backward pass runs each tile again, so no intermediate is held at full size.
 """
 
 import math
@@ -101,8 +101,9 @@ class _Task:
     def forward(self, arguments: Sequence[Tensor], spare: Tensor | None = None) -> list[Tensor]:
         if not self.grid.cuts:
             return self.whole(*arguments)
-        results = [Result(label, self.grid) for label in self.result_labels]
-        results[0].spare = None if any(map(has_tangent, arguments)) else spare
+        first, *others = self.result_labels
+        spare = None if any(map(has_tangent, arguments)) else spare
+        results = [Result(first, self.grid, spare), *(Result(each, self.grid) for each in others)]
         for offsets, tiles in self.grid.tiles(arguments, self.labels):
             for result, piece in zip(results, self.pieces(tiles), strict=True):
                 result.put(offsets, piece)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from biotorch_assembly.experiments.documents import Document, flattened
-from biotorch_assembly.experiments.manifest import STATISTICS_CHUNK, dtype_name
+from biotorch_assembly.experiments.manifest import STATISTICS_CHUNK
+from biotorch_assembly.files.formats import dtype_name
 
 ABSENT = "(absent)"
 

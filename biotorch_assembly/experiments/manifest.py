@@ -16,6 +16,7 @@ from biotorch_assembly.experiments.documents import Document
 from biotorch_assembly.experiments.machine import environment, peak_memory
 from biotorch_assembly.experiments.names import Names
 from biotorch_assembly.experiments.recording import Recording
+from biotorch_assembly.files.formats import dtype_name
 
 FORMAT_VERSION = 1
 STATISTICS = ("mean", "std", "min", "max")
@@ -66,10 +67,6 @@ def own_code(plan: Plan) -> dict[str, str]:
     ops = {call.op.name: call.op for call in plan.program.calls if not call.op.is_built_in}
     files = {n: Path(inspect.unwrap(op.function).__code__.co_filename) for n, op in ops.items()}
     return {f"op.{name}": file_digest(file) for name, file in files.items() if file.is_file()}
-
-
-def dtype_name(dtype: torch.dtype | None) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def input_files(plan: Plan) -> list[Path]:

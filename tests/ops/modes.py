@@ -6,14 +6,9 @@ from typing import Literal, get_args, get_origin
 
 import pytest
 
-from biotorch_assembly import ops
 from biotorch_assembly.ops.declaration import REGISTERED, Op
 
-BUILT_IN = {
-    name: op
-    for name, op in REGISTERED.items()
-    if op.function.__module__.startswith(f"{ops.__name__}.")
-}
+BUILT_IN = {name: op for name, op in REGISTERED.items() if op.is_built_in}
 
 # Values for the numeric options: first one away from the default, then the edges.
 NUMBERS = {

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from biotorch_assembly.cli.commands._shared import command_parser, path
 from biotorch_assembly.cli.terminal import print_table, say
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.experiments.names import NAMES_KEY
 
 if TYPE_CHECKING:
     from biotorch_assembly.files.structures.target import Target
@@ -24,6 +24,7 @@ def main(arguments: Sequence[str]) -> int:
             "run pip install '.[structure]'; elsewhere, pip install 'biotite>=1.6'."
         )
     # These load torch and biotite, which --help has no need of.
+    from biotorch_assembly.experiments.names import NAMES_KEY
     from biotorch_assembly.files.structures.target import read_target
     from biotorch_assembly.files.tensors import new_file, write_tensors
 
@@ -36,12 +37,11 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description="Align template structures to a sequence and save them as a run's inputs.",
-        epilog="example: %(prog)s query.fasta --template 3u8v.cif:A --out target.safetensors",
+    parser = command_parser(
+        "featurize", "Align template structures to a sequence and save them as a run's inputs."
     )
-    parser.prog += " featurize"
-    parser.add_argument("query", type=_path, help="a FASTA file with one protein sequence")
+    parser.epilog = "example: %(prog)s query.fasta --template 3u8v.cif:A --out target.safetensors"
+    parser.add_argument("query", type=path, help="a FASTA file with one protein sequence")
     parser.add_argument(
         "--template",
         type=_file_and_chain,
@@ -50,21 +50,16 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE[:CHAIN]",
         help="an mmCIF or PDB file, gzipped or not, and the author's chain id; once per template",
     )
-    parser.add_argument("--out", type=_path, required=True, help="a new safetensors file")
+    parser.add_argument("--out", type=path, required=True, help="a new safetensors file")
     return parser
-
-
-def _path(text: str) -> Path:
-    # Unlike Path's, this expanduser leaves a name such as ~draft.pdb alone.
-    return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def _file_and_chain(text: str) -> tuple[Path, str | None]:
     """A path that exists as typed names no chain, whatever colons it holds."""
     file, colon, chain = text.rpartition(":")
-    if not colon or os.path.lexists(_path(text)) or {"/", "\\"} & set(chain):
-        return _path(text), None
-    return _path(file), chain
+    if not colon or os.path.lexists(path(text)) or {"/", "\\"} & set(chain):
+        return path(text), None
+    return path(file), chain
 
 
 def _report(target: "Target") -> None:

@@ -1,16 +1,15 @@
 """`inspect`: the blocks of a checkpoint, their sizes and the command that runs each."""
 
-import argparse
-import os
 import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 from biotorch_assembly.assembly.block_choice import families, family_name, without_rounds
 from biotorch_assembly.assembly.published import Part, own_config
+from biotorch_assembly.cli.commands._shared import command_parser, path
 from biotorch_assembly.cli.terminal import print_table, say
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.formats import dtype_name
 from biotorch_assembly.files.layouts.blocks import Block, find_blocks
 from biotorch_assembly.files.shards import checkpoint_files
 from biotorch_assembly.files.tensors import Header, read_headers
@@ -19,13 +18,12 @@ MOST_TENSORS = 60
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        usage="%(prog)s inspect FILE",
-        description="List the published blocks in a checkpoint, or else its tensors.",
+    parser = command_parser(
+        "inspect", "List the published blocks in a checkpoint, or else its tensors."
     )
     parser.add_argument("file", metavar="FILE", help="a tensor file or a model folder")
     typed = parser.parse_args(arguments).file
-    headers = read_headers(checkpoint_files(Path(os.path.expanduser(typed))))  # noqa: PTH111
+    headers = read_headers(checkpoint_files(path(typed)))
     blocks = find_blocks(headers)
     if not blocks:
         _show_tensors(typed, headers)
@@ -39,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
 def _show_tensors(typed: str, headers: Mapping[str, Header]) -> None:
     say(f"{typed}: {len(headers):,} tensors, and no block under a published model's names.")
     rows = [
-        [name, str(header.dtype or "unsupported").removeprefix("torch."), str(list(header.shape))]
+        [name, dtype_name(header.dtype) if header.dtype else "unsupported", str(list(header.shape))]
         for name, header in headers.items()
     ]
     print_table(["tensor", "dtype", "shape"], rows[:MOST_TENSORS])
@@ -61,17 +59,20 @@ def _show_family(typed: str, family: list[Block]) -> None:
 def _show_block(typed: str, block: Block) -> None:
     config = own_config(block)
     # Rounds have equal sizes, so one stands for all.
-    distinct = {without_rounds(path): part for path, part in block.parts.items()}
+    distinct = {without_rounds(start): part for start, part in block.parts.items()}
     sizes: dict[str, list[str]] = {}
     to_fill_in: dict[str, str] = {}
-    for path, part in ((path, Part(inner, config)) for path, inner in distinct.items()):
+    for start, inner in distinct.items():
+        part = Part(inner, config)
         heads = part.heads({}) if part.fuses_heads else None
         axes = part.axes(heads)
         known = {name: size.value for name, a in part.op.sizes.items() if (size := axes.size(a))}
-        sizes.setdefault(_pairs(known.items()), []).append(path[:-1].rpartition(".")[2])
+        sizes.setdefault(_pairs(known.items()), []).append(start[:-1].rpartition(".")[2])
         to_fill_in |= {"heads": "N"} if part.fuses_heads and not heads else {}
         to_fill_in |= {name: "|".join(values) for name, values in part.undecided.items()}
-    if rounds := [int(word) for path in block.parts for word in path.split(".") if word.isdigit()]:
+    if rounds := [
+        int(word) for start in block.parts for word in start.split(".") if word.isdigit()
+    ]:
         say(f"  depth={max(rounds) + 1}")
     for text, steps in sizes.items():
         if text:
