@@ -286,7 +286,7 @@ def test_a_truncated_file(save, share, tmp_path):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         (b"\x93NUMPY\x01\x00", "numpy.savez"),
         (b"<!DOCTYPE html><title>Not found</title>", "web page"),
-        (gzip.compress(b"PK"), "Unpack"),
+        (gzip.compress(b"PK", mtime=0), "Unpack"),
         (b">query\nMKVLAAGIVG\n", "featurize"),
         (b'{\n  "model_type": "esmfold2"\n}', "name its folder"),
         (b"Some other text", "not a whole"),
