@@ -18,7 +18,7 @@ from benchmarks import cases, limits, meters, upstream
 from benchmarks.cases import Case
 from benchmarks.comparison import Row, compare
 from benchmarks.inputs import dtype_of
-from biotorch_assembly.compute.products import cpu_route
+from biotorch_assembly.compute.kernels import cpu_route
 
 COMPARISONS = {"table": cases.table_cases, "edges": cases.edge_cases}
 GROUPS = [*COMPARISONS, *limits.CHECKS]

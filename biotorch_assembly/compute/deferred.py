@@ -10,13 +10,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from biotorch_assembly.compute.batched import product_like
+from biotorch_assembly.compute.in_place import multiply_over
 from biotorch_assembly.compute.masking import zero_excluded, zero_over
 from biotorch_assembly.compute.products import (
     linear,
     linear_channels_first,
     linear_into,
-    summed_outer_products,
+    product,
+    product_into,
+    product_like,
 )
 
 Gradients = Iterator[tuple[Tensor, Tensor]]
@@ -34,10 +36,10 @@ class Deferred:
         return self.left.shape[:-1] + self.right.shape[-1:]
 
     def compute(self) -> Tensor:
-        return self.left @ self.right
+        return product(self.left, self.right)
 
     def write(self, destination: Tensor) -> None:
-        destination.copy_(self.compute())
+        product_into(destination, self.left, self.right)
 
     def gradients(self, gradient: Tensor) -> Gradients:
         """Each factor that autograd tracks, with its gradient laid out as the factor is."""
@@ -55,12 +57,11 @@ class Projection(Deferred):
     keep: Tensor | None = None
 
     def compute(self) -> Tensor:
-        return self._masked(linear(self.left, self.right, self.bias))
+        return _masked(linear(self.left, self.right, self.bias), self.keep)
 
     def write(self, destination: Tensor) -> None:
         linear_into(destination, self.left, self.right, self.bias)
-        if (masked := self._masked(destination)) is not destination:
-            destination.copy_(masked)
+        _mask_in_place(destination, self.keep)
 
     def gradients(self, gradient: Tensor) -> Gradients:
         if self.keep is not None:
@@ -71,9 +72,72 @@ class Projection(Deferred):
         elif self.left.requires_grad:
             yield self.left, linear_channels_first(gradient, self.right.T).movedim(0, -1)
         if self.right.requires_grad:
-            yield self.right, summed_outer_products(self.left, gradient)
+            yield self.right, product(self.left.flatten(0, -2).T, gradient.flatten(0, -2))
         if self.bias is not None and self.bias.requires_grad:
             yield self.bias, gradient.flatten(0, -2).sum(0)
 
-    def _masked(self, x: Tensor) -> Tensor:
-        return x if self.keep is None else zero_over(x, self.keep)
+
+@dataclass(frozen=True)
+class Gated(Deferred):
+    """`left * right` of two temporaries of one shape, and zero outside `keep`."""
+
+    keep: Tensor
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.left.shape
+
+    def compute(self) -> Tensor:
+        return zero_over(multiply_over(self.left, self.right), self.keep)
+
+    def write(self, destination: Tensor) -> None:
+        _mask_in_place(torch.mul(self.left, self.right, out=destination), self.keep)
+
+    def gradients(self, gradient: Tensor) -> Gradients:
+        gradient = zero_excluded(gradient, self.keep)
+        for factor, other in ((self.left, self.right), (self.right, self.left)):
+            if factor.requires_grad:
+                yield factor, gradient * other
+
+
+@dataclass(frozen=True)
+class Transposed(Deferred):
+    """Another deferred result, with two axes swapped."""
+
+    inner: Deferred
+    dims: tuple[int, int]
+
+    @classmethod
+    def of(cls, inner: Deferred, *dims: int) -> "Transposed":
+        return cls(inner.left, inner.right, inner, (dims[0], dims[1]))
+
+    @property
+    def shape(self) -> torch.Size:
+        shape, (first, second) = list(self.inner.shape), self.dims
+        shape[first], shape[second] = shape[second], shape[first]
+        return torch.Size(shape)
+
+    def compute(self) -> Tensor:
+        return self.inner.compute().transpose(*self.dims)
+
+    def write(self, destination: Tensor) -> None:
+        self.inner.write(destination.transpose(*self.dims))
+
+    def gradients(self, gradient: Tensor) -> Gradients:
+        return self.inner.gradients(gradient.transpose(*self.dims).contiguous())
+
+
+Piece = Tensor | Deferred
+
+
+def computed(piece: Piece) -> Tensor:
+    return piece if isinstance(piece, Tensor) else piece.compute()
+
+
+def _masked(x: Tensor, keep: Tensor | None) -> Tensor:
+    return x if keep is None else zero_over(x, keep)
+
+
+def _mask_in_place(x: Tensor, keep: Tensor | None) -> None:
+    if (masked := _masked(x, keep)) is not x:
+        x.copy_(masked)

@@ -1,6 +1,6 @@
 """Arithmetic that overwrites its first argument, a temporary, which keeps a tile in cache.
 
-Autograd would copy a whole temporary to record a change to a view of it, so there it does not.
+Where autograd would copy the temporary to record the change, the result is a new tensor.
 """
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 
-def add_over(x: Tensor, other: Tensor) -> Tensor:
+def add_over(x: Tensor, other: Tensor | float) -> Tensor:
     return x + other if torch.is_grad_enabled() else x.add_(other)
 
 
@@ -17,12 +17,16 @@ def multiply_over(x: Tensor, other: Tensor | float) -> Tensor:
 
 
 def sigmoid_over(x: Tensor) -> Tensor:
-    return x.sigmoid() if torch.is_grad_enabled() else x.sigmoid_()
+    return x.sigmoid() if _is_recorded_view(x) else x.sigmoid_()
 
 
 def relu_over(x: Tensor) -> Tensor:
-    return x.relu() if torch.is_grad_enabled() else x.relu_()
+    return x.relu() if _is_recorded_view(x) else x.relu_()
 
 
 def silu_over(x: Tensor) -> Tensor:
     return silu(x, inplace=not torch.is_grad_enabled())
+
+
+def _is_recorded_view(x: Tensor) -> bool:
+    return torch.is_grad_enabled() and x._base is not None

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+
+from biotorch_assembly.compute.recording import has_tangent
 
 _INTEGER_OF_BYTES = {4: torch.int32, 8: torch.int64}
 
@@ -14,9 +15,9 @@ def keeps_all(keep: Tensor) -> bool:
     return keep.is_cpu and bool(keep.view(torch.uint8).min())
 
 
-def any_kept(keep: Tensor, dim: int) -> Tensor:
-    """`keep.any(dim)` as a maximum of bytes, which the CPU vectorises."""
-    return keep.view(torch.uint8).amax(dim).view(torch.bool)
+def any_kept(keep: Tensor, *dims: int) -> Tensor:
+    """`keep.any(dims)` as a maximum of bytes, which the CPU vectorises."""
+    return keep.view(torch.uint8).amax(dims).view(torch.bool)
 
 
 def zero_excluded(x: Tensor, keep: Tensor) -> Tensor:
@@ -28,13 +29,13 @@ def zero_excluded(x: Tensor, keep: Tensor) -> Tensor:
         return x
     if not x.is_cpu:
         return torch.where(_spread(keep, x), x, 0)
-    clear = _ClearBits.apply if _is_recorded(x) else _ClearBits.forward
+    clear = _ClearBits.apply if _may_be_recorded(x) else _ClearBits.forward
     return clear(x, _bits(keep, x))
 
 
 def zero_over(x: Tensor, keep: Tensor) -> Tensor:
     """`zero_excluded` for a temporary, which it reuses if it can."""
-    if not x.is_cpu or _is_recorded(x):
+    if not x.is_cpu or _may_be_recorded(x):
         return zero_excluded(x, keep)
     if not keeps_all(keep):
         bits = _bits(keep, x)
@@ -50,11 +51,7 @@ def zero_for_backward(x: Tensor, keep: Tensor) -> Tensor:
     return zero_excluded(x, keep) if torch.is_grad_enabled() else x
 
 
-def has_tangent(x: Tensor) -> bool:
-    return unpack_dual(x).tangent is not None
-
-
-def _is_recorded(x: Tensor) -> bool:
+def _may_be_recorded(x: Tensor) -> bool:
     return torch.is_grad_enabled() or has_tangent(x)
 
 
@@ -66,14 +63,18 @@ def _bits(keep: Tensor, x: Tensor) -> Tensor:
     return _spread(keep, x).to(_INTEGER_OF_BYTES[x.element_size()]).neg_()
 
 
+def logit_penalty(keep: Tensor, dtype: torch.dtype) -> Tensor:
+    """0 where `keep` and -inf elsewhere, as 1 - 1/keep: a masked fill is not vectorised."""
+    return keep.view(torch.uint8).to(dtype).reciprocal_().neg_().add_(1)
+
+
 def masked_softmax(logits: Tensor, keep: Tensor, dim: int) -> Tensor:
     """Softmax over the kept entries of finite `logits`. The rest, and empty rows, get exactly 0."""
     if keeps_all(keep):
         return logits.softmax(dim)
     occupied = any_kept(keep, dim).unsqueeze(dim)
     # An empty row stays unmasked, since a row of -inf gives NaN, and is zeroed afterwards.
-    penalty = logits.new_zeros(keep.shape).masked_fill_(occupied & ~keep, -torch.inf)
-    weights = (logits + penalty).softmax(dim)
+    weights = (logits + logit_penalty(keep | ~occupied, logits.dtype)).softmax(dim)
     return weights if keeps_all(occupied) else weights * occupied.to(weights.dtype)
 
 

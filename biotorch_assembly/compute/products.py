@@ -1,88 +1,97 @@
-"""Matrix products, each sent down the fastest route for the hardware."""
+"""Matrix products, each sent down the fastest route for the hardware, with its gradients."""
 
-from functools import cache
-from typing import Literal
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
-from torch.nn.grad import conv2d_weight
 
-# Below this many multiply-adds, setting up a oneDNN primitive costs more than it saves.
-ONEDNN_MIN_WORK = 1 << 22
-# MKL is slow to read a transposed matrix of up to this many columns.
-NARROW_COLUMNS = 64
+from biotorch_assembly.compute import kernels
+from biotorch_assembly.compute.recording import is_recorded
+
+# With fewer elements than this in the left factor, torch's own gradients are the quickest.
+ROUTED_MIN_ELEMENTS = 1 << 14
 
 
-@cache
-def cpu_route() -> Literal["onednn", "mkl", "plain"]:
-    """MKL has its best kernels only on Intel CPUs. On AMD with AVX-512, oneDNN is twice as fast."""
-    if "AMD" not in torch.cpu.get_capabilities().get("cpu_name", ""):
-        return "mkl" if torch.backends.mkl.is_available() else "plain"
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return "onednn" if wide and torch.backends.mkldnn.is_available() else "plain"
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` with equal leading axes."""
+    if not left.is_cpu or max(left.numel(), right.numel()) < ROUTED_MIN_ELEMENTS:
+        return left @ right
+    return (_Product.apply if is_recorded(left, right) else kernels.cpu_product)(left, right)
+
+
+def product_like(tensor: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, transposed in memory if `tensor` is. A gradient then needs no copy."""
+    if tensor.stride(-1) == 1 or tensor.stride(-2) != 1:
+        return product(left, right)
+    return product(right.mT, left.mT).mT
+
+
+def product_into(destination: Tensor, left: Tensor, right: Tensor) -> None:
+    # A tile's product may replace one of its factors.
+    memory = destination.untyped_storage().data_ptr()
+    is_apart = all(x.untyped_storage().data_ptr() != memory for x in (left, right))
+    if is_apart and destination.is_contiguous() and not kernels.suits_onednn(left, right):
+        torch.matmul(left, right, out=destination)
+    else:
+        destination.copy_(product(left, right))
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight + bias` over the last axis of `x`, with `weight` as [in, out]."""
-    if _takes_onednn(x, weight):
-        return _as_convolution(x.flatten(0, -2), weight, bias).view(*x.shape[:-1], -1)
-    # matmul would take a strided x as a batch of small products.
-    product = (x if x.is_contiguous() else x.flatten(0, -2).view(x.shape)) @ weight
-    return product if bias is None else product.add_(bias)
+    if not kernels.prefers_onednn(x, weight):
+        # matmul would take a strided x as a batch of small products.
+        return _plus((x if x.is_contiguous() else x.flatten(0, -2).view(x.shape)) @ weight, bias)
+    if is_recorded(x, weight, bias) or not kernels.suits_onednn(x, weight):
+        return _plus(product(x.flatten(0, -2), weight), bias).view(*x.shape[:-1], -1)
+    return kernels.onednn_linear(x, weight, bias)
 
 
 def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`linear` with the result as [out, ...], which saves a transpose before a batched product."""
-    rows = x.reshape(-1, x.shape[-1])
-    if _takes_onednn(rows, weight):
-        # With the roles swapped, oneDNN does the transposing itself.
-        product = _as_convolution(weight.T, rows.T, None)
-    else:
-        narrow = weight.shape[1] <= NARROW_COLUMNS
-        product = (weight.T.contiguous() if narrow else weight.T) @ rows.T
-    product = product if bias is None else product.add_(bias[:, None])
-    return product.view(-1, *x.shape[:-1])
+    # Against a transposed x, both libraries are slow to read a transposed weight.
+    left, right = weight.T.contiguous(), x.reshape(-1, x.shape[-1]).T
+    columns = product(left, right) if kernels.prefers_onednn(left, right) else left @ right
+    return _plus(columns, None if bias is None else bias[:, None]).view(-1, *x.shape[:-1])
 
 
 def linear_into(destination: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    rows = x.flatten(0, -2)
-    if _takes_onednn(rows, weight) or not destination.is_contiguous():
-        destination.copy_(linear(x, weight, bias))
+    if destination.is_contiguous() and not kernels.suits_onednn(x, weight):
+        _plus(torch.mm(x.flatten(0, -2), weight, out=destination.flatten(0, -2)), bias)
+    elif bias is None:
+        destination.copy_(linear(x, weight))
     else:
-        destination.flatten(0, -2).addmm_(rows, weight, beta=0)
-        if bias is not None:
-            destination.add_(bias)
+        torch.add(linear(x, weight), bias, out=destination)
 
 
-def summed_outer_products(x: Tensor, gradient: Tensor) -> Tensor:
-    """The gradient of `linear`'s weight: `xᵀ @ gradient` over all leading axes."""
-    rows, gradient = x.flatten(0, -2), gradient.flatten(0, -2)
-    if not _takes_onednn(rows, gradient):
-        return rows.T @ gradient
-    shape = gradient.shape[1], rows.shape[1], 1, 1
-    return conv2d_weight(_image(rows), shape, _image(gradient), dilation=2).flatten(1).T
+def _plus(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x.add_(bias)
 
 
-def _takes_onednn(rows: Tensor, weight: Tensor) -> bool:
-    return (
-        cpu_route() == "onednn"
-        and rows.is_cpu
-        and rows.dtype == torch.float32
-        and rows.stride(-1) == 1  # Transposing them first would cost all that oneDNN gains.
-        and rows.numel() * weight.shape[1] >= ONEDNN_MIN_WORK
-    )
+class _Product(torch.autograd.Function):
+    generate_vmap_rule = True
 
+    @staticmethod
+    def forward(left: Tensor, right: Tensor) -> Tensor:
+        # A view that a custom function returns could not be changed in place.
+        return kernels.cpu_product(left, right).detach()
 
-def _image(rows: Tensor) -> Tensor:
-    return rows.contiguous()[None, :, None, :].permute(0, 3, 1, 2)
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
 
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (left, right), (gradient,) = ctx.saved_tensors, gradients
+        if 1 not in gradient.stride()[-2:]:
+            # Left to itself, bmm would copy it matrix by matrix.
+            gradient = gradient.contiguous()
+        return (
+            product_like(left, gradient, right.mT) if ctx.needs_input_grad[0] else None,
+            product_like(right, left.mT, gradient) if ctx.needs_input_grad[1] else None,
+        )
 
-def _as_convolution(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A 1x1 convolution on channels-last data is torch's public, differentiable way to oneDNN."""
-    kernel = weight.T.contiguous()[:, :, None, None]
-    # Dilation changes nothing for a 1x1 kernel, but keeps one thread off torch's slow path.
-    result = functional.conv2d(
-        _image(rows), kernel, None if bias is None else bias.contiguous(), dilation=2
-    )
-    return result.permute(0, 2, 3, 1).reshape(len(rows), -1)
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        left, right = ctx.saved_tensors
+        return tangents[0] @ right + left @ tangents[1]

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from biotorch_assembly.compute.batched import batched_product
 from biotorch_assembly.compute.in_place import add_over, multiply_over
 from biotorch_assembly.compute.masking import any_kept, keeps_all, masked_softmax
+from biotorch_assembly.compute.products import product
 
 BLOCK_QUERIES = 32
 # A dense product does this many multiply-adds in the time that a gathered one takes for one.
@@ -16,14 +16,26 @@ DENSE_ADVANTAGE = 8
 def slot_attention(
     q: Tensor, keys: Tensor, values: Tensor, index: Tensor, allowed: Tensor, keep_weights: bool
 ) -> tuple[Tensor, Tensor | None]:
-    """`mixed` [H,P,D] and, if kept, `weights` [H,P,K], for P queries with K slots each.
+    """`mixed` [B,P,H,D] and, if kept, `weights` [B,H,P,K], for P queries with K slots each.
 
-        weights[h,p] = softmax over allowed k of q[h,p] · keys[h, index[p,k]]
-        mixed[h,p]   = Σ_k weights[h,p,k] · values[h, index[p,k]]
+        weights[h,p] = softmax over allowed k of q[p,h] · keys[index[p,k], h]
+        mixed[p,h]   = Σ_k weights[h,p,k] · values[index[p,k], h]
 
-    Slots may be in any order and repeat. Memory is bounded by a multiple of P·K. `index` is
-    overwritten.
+    Slots may be in any order and repeat. Memory is bounded by a multiple of P·K.
     """
+    batch, length = keys.shape[:2]
+    index = index + torch.arange(batch, device=q.device)[:, None, None] * length
+    q, keys, values, index, allowed = (x.flatten(0, 1) for x in (q, keys, values, index, allowed))
+    mixed, weights = _over_rows(q.transpose(0, 1), keys, values, index, allowed, keep_weights)
+    if weights is not None:
+        weights = weights.unflatten(1, (batch, -1)).transpose(0, 1)
+    return mixed.transpose(0, 1).unflatten(0, (batch, -1)), weights
+
+
+def _over_rows(
+    q: Tensor, keys: Tensor, values: Tensor, index: Tensor, allowed: Tensor, keep_weights: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Without a batch axis, and with heads first in `q` and the results."""
     queries, slots = index.shape
     block = min(BLOCK_QUERIES, queries)
     padding = -queries % block
@@ -38,7 +50,7 @@ def slot_attention(
     def blocked(x: Tensor) -> Tensor:
         return (functional.pad(x, (0, 0, 0, padding)) if padding else x).unflatten(-2, (-1, block))
 
-    rows = (first[:, None] + torch.arange(span, device=q.device)).clamp_(max=keys.shape[1] - 1)
+    rows = (first[:, None] + torch.arange(span, device=q.device)).clamp_(max=len(keys) - 1)
     columns = blocks.sub_(first[:, None, None])
     mixed, weights = _dense(
         blocked(q), _take(keys, rows), _take(values, rows), columns, blocked(allowed), keep_weights
@@ -57,8 +69,8 @@ def _dense(
     is_full = keeps_all(occupied)
     if not is_full:
         count.add_(~occupied)  # A row of -inf would give NaN. It is zeroed below.
-    by_key = add_over(batched_product(q, keys.mT), _log_of_counts(count)).softmax(-1)
-    mixed, weights = batched_product(by_key, values), None
+    by_key = add_over(product(q, keys.mT), _log_of_counts(count)).softmax(-1)
+    mixed, weights = product(by_key, values), None
     if keep_weights:
         share = present.div_(count.gather(-1, columns).clamp_(min=1))
         weights = multiply_over(by_key.gather(-1, columns.expand(len(q), -1, -1, -1)), share)
@@ -75,7 +87,7 @@ def _gathered(
 ) -> tuple[Tensor, Tensor]:
     """Head by head, so that only one head's gathered keys exist at a time."""
     mixed, weights = [], []
-    for query, key, value in zip(q, keys, values, strict=True):
+    for query, key, value in zip(q, keys.unbind(1), values.unbind(1), strict=True):
         logits = (functional.embedding(index, key) * query[:, None]).sum(-1)
         weights.append(masked_softmax(logits, allowed, dim=-1))
         mixed.append((weights[-1][:, None] @ functional.embedding(index, value))[:, 0])
@@ -83,6 +95,6 @@ def _gathered(
 
 
 def _take(table: Tensor, rows: Tensor) -> Tensor:
-    heads, length, _ = table.shape
-    head_starts = torch.arange(heads, device=table.device)[:, None, None] * length
-    return functional.embedding(rows + head_starts, table.flatten(0, 1))
+    heads = table.shape[1]
+    head = torch.arange(heads, device=table.device)[:, None, None]
+    return functional.embedding(rows * heads + head, table.flatten(0, 1))

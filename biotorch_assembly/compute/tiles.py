@@ -1,83 +1,107 @@
 """Cutting tensors into tiles, and putting the tiles' results together."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from itertools import product
 
+import torch
 from torch import Tensor
 
-from biotorch_assembly.compute.deferred import Deferred
+from biotorch_assembly.compute.deferred import Piece, computed
+from biotorch_assembly.compute.heap import new_result
+from biotorch_assembly.compute.masking import any_kept
 
-Offsets = tuple[int, ...]
-Piece = Tensor | Deferred
+BATCH = "b"
+
+Box = dict[str, range]
+"""What a tile covers of each axis that it does not cover whole, by the axis's letter."""
 
 
-class Grid(NamedTuple):
-    """For each axis that is cut, outermost first: its letter, its length and a tile's length."""
+def cut(tensor: Tensor, label: str, box: Box) -> Tensor:
+    for dim, axis in enumerate(label):
+        if axis in box:
+            tensor = tensor.narrow(dim, box[axis].start, len(box[axis]))
+    return tensor
 
-    cuts: list[tuple[str, int, int]]
 
-    @classmethod
-    def of(cls, lengths: dict[str, int], positions: int) -> "Grid":
-        """Even tiles of at most so many positions. Inner axes stay whole while they fit."""
-        cuts = []
-        for axis, length in reversed(lengths.items()):
-            if length > positions:
-                cuts.append((axis, length, math.ceil(length / math.ceil(length / positions))))
-            positions = max(positions // length, 1)
-        return cls(cuts[::-1])
+class Grid:
+    """The `tiles` that hold work, and the `margins` of padding at the ends of axes."""
 
-    def tiles(
-        self, tensors: Sequence[Tensor], labels: Sequence[str]
-    ) -> Iterator[tuple[Offsets, Sequence[Tensor]]]:
-        if not self.cuts:
-            yield (), tensors
-            return
-        (axis, length, step), inner = self.cuts[0], Grid(self.cuts[1:])
-        pieces = [
-            tensor.split(step, label.index(axis)) if axis in label else None
-            for tensor, label in zip(tensors, labels, strict=True)
+    def __init__(
+        self, label: str, shape: torch.Size, positions: int, within: Mapping[str, Tensor]
+    ) -> None:
+        cuttable = {axis: shape[dim] for dim, axis in enumerate(label) if axis.islower()}
+        self.lengths = dict(cuttable)
+        self.margins: list[Box] = []
+        regions: list[Box] = [{}]
+        for axes, mask in within.items():
+            self.lengths |= zip(axes, mask.shape, strict=True)
+        if within:
+            batch = self.lengths[BATCH]
+            # An item that half fills a tile is worth tiles of its own.
+            items = 1 if 2 * math.prod(cuttable.values()) >= positions * batch else batch
+            regions = [self._region(range(at, at + items), within) for at in range(0, batch, items)]
+        self.tiles = [
+            region | tile
+            for region in regions
+            for tile in _even_tiles(
+                {axis: region.get(axis, range(length)) for axis, length in cuttable.items()},
+                positions,
+            )
         ]
-        for number, offset in enumerate(range(0, length, step)):
-            own = [
-                cut[number] if cut else whole for cut, whole in zip(pieces, tensors, strict=True)
-            ]
-            for offsets, tiles in inner.tiles(own, labels):
-                yield (offset, *offsets), tiles
+
+    def _region(self, items: range, within: Mapping[str, Tensor]) -> Box:
+        """The box that holds every True entry of these items of the batch."""
+        region = {BATCH: items}
+        for axes, mask in within.items():
+            own = mask[items.start : items.stop]
+            for dim, axis in enumerate(axes[1:], 1):
+                kept = any_kept(own, *(other for other in range(own.ndim) if other != dim))
+                end = int(kept.nonzero()[-1]) + 1 if kept.any() else 1
+                if end < len(kept):
+                    region[axis] = range(end)
+                    self.margins.append({BATCH: items, axis: range(end, len(kept))})
+        return region
 
 
-def computed(piece: Piece) -> Tensor:
-    return piece if isinstance(piece, Tensor) else piece.compute()
+def _even_tiles(region: Box, positions: int) -> Iterator[Box]:
+    """Tiles of at most so many positions. Inner axes stay whole while they fit."""
+    parts: dict[str, list[range]] = {}
+    for axis, whole in reversed(region.items()):
+        if len(whole) > positions:
+            step = math.ceil(len(whole) / math.ceil(len(whole) / positions))
+            parts = {axis: [whole[at : at + step] for at in range(0, len(whole), step)], **parts}
+        positions = max(positions // len(whole), 1)
+    return (dict(zip(parts, each, strict=True)) for each in product(*parts.values()))
 
 
 class Result:
     """A tensor that is filled piece by piece, and summed over the cut axes that it lacks."""
 
     def __init__(self, label: str, grid: Grid, spare: Tensor | None = None) -> None:
-        self.dims = [label.index(axis) if axis in label else None for axis, _, _ in grid.cuts]
-        self.lengths = [length for _, length, _ in grid.cuts]
-        self.spare = spare
+        self.label, self.grid, self.spare = label, grid, spare
         self.tensor: Tensor | None = None
 
-    def put(self, offsets: Offsets, piece: Piece) -> None:
-        shape = piece.shape
+    def put(self, box: Box, piece: Piece) -> None:
         if self.tensor is None:
-            whole = dict(zip(self.dims, self.lengths, strict=True))
-            self.tensor = self._new(piece, [whole.get(d, length) for d, length in enumerate(shape)])
-        place, adds = self.tensor, False
-        for dim, offset in zip(self.dims, offsets, strict=True):
-            if dim is None:
-                adds = adds or offset > 0
-            else:
-                place = place.narrow(dim, offset, shape[dim])
-        if adds:
+            self.tensor = self._new(piece)
+        place = cut(self.tensor, self.label, box)
+        if any(part.start for axis, part in box.items() if axis not in self.label):
             place.add_(computed(piece))
         elif isinstance(piece, Tensor):
             place.copy_(piece)
         else:
             piece.write(place)
 
-    def _new(self, piece: Piece, shape: list[int]) -> Tensor:
+    def _new(self, piece: Piece) -> Tensor:
+        shape = list(piece.shape)
+        for dim, axis in enumerate(self.label):
+            shape[dim] = self.grid.lengths.get(axis, shape[dim])
         if self.spare is not None and self.spare.numel() == math.prod(shape):
-            return self.spare.view(shape).detach()
-        return (piece if isinstance(piece, Tensor) else piece.left).new_empty(shape)
+            tensor = self.spare.view(shape).detach()
+        else:
+            tensor = new_result(piece if isinstance(piece, Tensor) else piece.left, shape)
+        for margin in self.grid.margins:
+            if all(axis in self.label for axis in margin):
+                cut(tensor, self.label, margin).zero_()
+        return tensor

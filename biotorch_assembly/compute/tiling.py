@@ -6,16 +6,16 @@ On large inputs the backward pass runs each tile again, so no intermediate is he
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.func import debug_unwrap
 
+from biotorch_assembly.compute.deferred import Piece, computed
 from biotorch_assembly.compute.heap import keep_tiles_on_heap
-from biotorch_assembly.compute.masking import has_tangent
-from biotorch_assembly.compute.tiles import Grid, Piece, Result, computed
+from biotorch_assembly.compute.recording import has_tangent, is_transformed
+from biotorch_assembly.compute.tiles import Box, Grid, Result, cut
 
 # The size of a tile's widest temporary. Fixed, so that results never depend on timing or load.
 # From 32 MiB, glibc would map and fault in each temporary anew.
@@ -23,6 +23,8 @@ CPU_TILE_BYTES = 8 << 20
 GPU_TILE_BYTES = 256 << 20
 # With fewer tiles than this, autograd keeps little, and running them again would only cost time.
 MIN_RECOMPUTED_TILES = 4
+# In less than this share of a tile, finding the padding takes as long as working through it.
+MIN_CROPPED_TILES = 0.25
 
 Weights = Mapping[str, Tensor]
 
@@ -39,40 +41,57 @@ def tiled(
     *tensors: Tensor,
     width: int,
     at_least: int = 1,
+    within: Mapping[str, Tensor] | None = None,
     spare: Tensor | None = None,
 ) -> Sequence[Tensor]:
     """The contiguous results of `function(weights, *tensors)`, computed tile by tile.
 
     Args:
-        pattern: Labels leading axes as einsum does, as in `"bi, b.i -> bi, b"`. The letters of the
-            first tensor are the axes to cut, and `.` is an axis left whole. A tensor without a
-            letter serves every tile along it; a result without one is summed over it.
+        pattern: Labels leading axes as einsum does, as in `"bi, b.i -> bi, b"`. The small letters
+            of the first tensor are the axes to cut. A tensor without a letter serves every tile
+            along it; a result without one is summed over it.
         function: Whatever can have a gradient must reach it as an argument, not by closure.
         weights: Tensors that every tile gets whole.
         width: The elements per position of the widest temporary, or half as many for one that few
             calls need.
         at_least: The number of positions that a tile must hold.
+        within: Masks by their labels, which start with `b`. Past a mask's last True entry along an
+            axis, `function` must give zeros and ignore its arguments: there it may not
+            be run. A capital letter names an axis that is only cropped in this way.
         spare: A contiguous temporary that the first result may overwrite, if autograd is off.
     """
     labels, result_labels = _parsed(pattern)
     first = tensors[0]
     keep_tiles_on_heap()
-    lengths = {axis: first.shape[dim] for dim, axis in enumerate(labels[0]) if axis != "."}
     arguments = [*tensors, *weights.values()]
+    task = _Task(function, list(weights), [*labels, *[""] * len(weights)], result_labels)
     positions = positions_per_tile(width * first.element_size(), at_least, first.device)
-    grid = Grid.of(lengths, positions)
+    cuttable = (first.shape[dim] for dim, axis in enumerate(labels[0]) if axis.islower())
+    count = math.prod(cuttable) / positions
 
-    task = _Task(function, list(weights), [*labels, *[""] * len(weights)], result_labels, grid)
-    # A tensor that torch.func has wrapped does not tell whether autograd tracks it.
-    if torch.is_grad_enabled() and any(debug_unwrap(x) is not x for x in arguments):
+    is_tracked = torch.is_grad_enabled() and any(x.requires_grad for x in arguments)
+    if is_tracked and count < MIN_RECOMPUTED_TILES:
         return task.whole(*arguments)
-    if not (torch.is_grad_enabled() and any(x.requires_grad for x in arguments)):
-        with torch.no_grad():
-            return task.forward(arguments, spare)
-    is_small = math.prod(lengths.values()) < MIN_RECOMPUTED_TILES * positions
-    if is_small or any(map(has_tangent, arguments)):
+    if count < MIN_CROPPED_TILES and not torch.is_grad_enabled():
         return task.whole(*arguments)
-    return _Recomputed.apply(task, *arguments)
+    if any(is_transformed(x) or has_tangent(x) for x in arguments):
+        return task.whole(*arguments)
+
+    # A GPU would have to stop to tell where the padding starts.
+    padded = {
+        axes: mask
+        for axes, mask in (within or {}).items()
+        if count >= MIN_CROPPED_TILES and mask.is_cpu and not _ends_in_true(mask)
+    }
+    grid = Grid(labels[0], first.shape, positions, padded)
+    if is_tracked:
+        return _Recomputed.apply(task, grid, *arguments)
+    with torch.no_grad():
+        return task.forward(grid, arguments, spare)
+
+
+def _ends_in_true(mask: Tensor) -> bool:
+    return bool(mask[(slice(None),) + (-1,) * (mask.ndim - 1)].all())
 
 
 @cache
@@ -87,7 +106,6 @@ class _Task:
     weight_names: list[str]
     labels: list[str]
     result_labels: list[str]
-    grid: Grid
 
     def pieces(self, arguments: Sequence[Tensor]) -> Sequence[Piece]:
         count = len(arguments) - len(self.weight_names)
@@ -98,31 +116,42 @@ class _Task:
     def whole(self, *arguments: Tensor) -> list[Tensor]:
         return [computed(piece).contiguous() for piece in self.pieces(arguments)]
 
-    def forward(self, arguments: Sequence[Tensor], spare: Tensor | None = None) -> list[Tensor]:
-        if not self.grid.cuts:
-            return self.whole(*arguments)
+    def forward(
+        self, grid: Grid, arguments: Sequence[Tensor], spare: Tensor | None = None
+    ) -> list[Tensor]:
+        """Autograd must be off. The results are no views, which it could not follow a change to."""
+        if len(grid.tiles) == 1 and not grid.margins:
+            return [result.detach() for result in self.whole(*arguments)]
         first, *others = self.result_labels
-        spare = None if any(map(has_tangent, arguments)) else spare
-        results = [Result(first, self.grid, spare), *(Result(each, self.grid) for each in others)]
-        for offsets, tiles in self.grid.tiles(arguments, self.labels):
-            for result, piece in zip(results, self.pieces(tiles), strict=True):
-                result.put(offsets, piece)
+        results = [Result(first, grid, spare), *(Result(each, grid) for each in others)]
+        for box in grid.tiles:
+            for result, piece in zip(results, self.pieces(self._cut(arguments, box)), strict=True):
+                result.put(box, piece)
+            del piece  # The next tile can then have its memory, which is still in the cache.
         return [result.tensor for result in results if result.tensor is not None]
 
     def backward(
-        self, arguments: Sequence[Tensor], wanted: list[int], cotangents: dict[int, Tensor]
+        self,
+        grid: Grid,
+        arguments: Sequence[Tensor],
+        wanted: list[int],
+        cotangents: dict[int, Tensor],
     ) -> Sequence[Tensor | None]:
         """The gradients of the `wanted` arguments, from those of some results."""
-        results = [Result(self.labels[number], self.grid) for number in wanted]
-        labels = [*self.labels, *(self.result_labels[number] for number in cotangents)]
-        for offsets, tiles in self.grid.tiles([*arguments, *cotangents.values()], labels):
-            own = [tile.detach() for tile in tiles[: len(arguments)]]
-            given = dict(zip(cotangents, tiles[len(arguments) :], strict=True))
-            gradients = self._tile_gradients(own, [own[n].requires_grad_() for n in wanted], given)
+        results = [Result(self.labels[number], grid) for number in wanted]
+        for box in grid.tiles:
+            own = [tile.detach() for tile in self._cut(arguments, box)]
+            given = {n: cut(x, self.result_labels[n], box) for n, x in cotangents.items()}
+            leaves = [own[number].requires_grad_() for number in wanted]
+            gradients = self._tile_gradients(own, leaves, given)
             for result, gradient in zip(results, gradients, strict=True):
                 if gradient is not None:
-                    result.put(offsets, gradient)
+                    result.put(box, gradient)
+            del gradients, gradient
         return [result.tensor for result in results]
+
+    def _cut(self, arguments: Sequence[Tensor], box: Box) -> list[Tensor]:
+        return [cut(x, label, box) for x, label in zip(arguments, self.labels, strict=True)]
 
     def _tile_gradients(
         self, tiles: list[Tensor], leaves: list[Tensor], cotangents: dict[int, Tensor]
@@ -156,25 +185,24 @@ class _Task:
 
 class _Recomputed(torch.autograd.Function):
     @staticmethod
-    def forward(task: _Task, *arguments: Tensor) -> tuple[Tensor, ...]:
+    def forward(task: _Task, grid: Grid, *arguments: Tensor) -> tuple[Tensor, ...]:
         # Some fused kernels step aside for a tensor that requires grad, even under no_grad.
-        results = task.forward([argument.detach() for argument in arguments])
-        # A view that a custom function returns could not be changed in place.
-        return tuple(result.detach() for result in results)
+        return tuple(task.forward(grid, [argument.detach() for argument in arguments]))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.task = inputs[0]
-        ctx.save_for_backward(*inputs[1:])
+        ctx.task, ctx.grid, *arguments = inputs
+        ctx.save_for_backward(*arguments)
         ctx.set_materialize_grads(False)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         arguments = ctx.saved_tensors
-        wanted = [number for number, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
+        wanted = [number for number, needed in enumerate(ctx.needs_input_grad[2:]) if needed]
         cotangents = {n: gradient for n, gradient in enumerate(gradients) if gradient is not None}
-        task = ctx.task
-        backward = task.differentiable_backward if torch.is_grad_enabled() else task.backward
+        backward = partial(ctx.task.backward, ctx.grid)
+        if torch.is_grad_enabled():
+            backward = ctx.task.differentiable_backward
         with torch.autocast(arguments[0].device.type, enabled=False):
             found = dict(zip(wanted, backward(arguments, wanted, cotangents), strict=True))
-        return None, *map(found.get, range(len(arguments)))
+        return None, None, *map(found.get, range(len(arguments)))

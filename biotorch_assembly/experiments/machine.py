@@ -15,7 +15,7 @@ import safetensors
 import torch
 
 from biotorch_assembly import __version__
-from biotorch_assembly.compute.products import cpu_route
+from biotorch_assembly.compute.kernels import cpu_route
 
 # See proc_pid_clear_refs(5).
 RESET_PEAK_RESIDENT_SIZE = b"5"

@@ -1,5 +1,7 @@
 """One layer of ESMFold2's atom transformer: modulated attention over key slots, then SwiGLU."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import torch
@@ -7,7 +9,9 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import silu
 
-from biotorch_assembly.compute.in_place import multiply_over, sigmoid_over, silu_over
+from biotorch_assembly.compute.bands import band_attention, band_start, stretch
+from biotorch_assembly.compute.deferred import Projection
+from biotorch_assembly.compute.in_place import add_over, multiply_over, sigmoid_over, silu_over
 from biotorch_assembly.compute.masking import keeps_all, zero_excluded, zero_over
 from biotorch_assembly.compute.norms import rms_norm
 from biotorch_assembly.compute.products import linear
@@ -87,92 +91,86 @@ def apply_layer(
 ) -> Tensors:
     """The layer's `hidden` and, if kept, its `attention`."""
     valid = masks["valid"]
-    batch, atoms = valid.shape
     channels, heads, head_dim = parameters["w_q"].shape
     weights = {name: parameters[name].flatten(1) for name in LAYER.held_by("parameters")}
     weights["w_mod_in"], weights["w_mod"] = weights["w_mod"].split([2 * channels, 4 * channels], 1)
     per_atom = [activations[name] for name in ("atom", "condition", "rope_cos", "rope_sin")]
 
     def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
-        return torch.addcmul(shift, rms_norm(x, eps), 1 + scale)
+        return torch.addcmul(shift, rms_norm(x, eps), add_over(scale, 1))
 
-    def by_head(x: Tensor) -> Tensor:
-        return x.unflatten(-1, (heads, head_dim)).movedim(2, 0)  # [H,B,A,D]
+    def by_head(y: Tensor, weight: Tensor) -> Tensor:
+        return linear(y, weight).unflatten(-1, (heads, head_dim))
 
     def rotate(u: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        low, high = sin.chunk(2, -1)
-        return (u * cos).addcmul_(u.roll(head_dim // 2, -1), torch.cat([-low, high], -1))
+        low, high = sin[:, :, None].chunk(2, -1)
+        rolled = u.roll(head_dim // 2, -1)
+        return multiply_over(u, cos[:, :, None]).addcmul_(rolled, torch.cat([-low, high], -1))
 
-    def keys_and_values(w: Tensors, *tile: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def keys_and_values(w: Tensors, *tile: Tensor) -> tuple[Tensor, Tensor, Projection]:
         x, condition, cos, sin = (zero_excluded(tensor, tile[4]) for tensor in tile[:4])
         y = modulate(x, *linear(silu(condition), w["w_mod_in"]).chunk(2, -1))
-        return (
-            y,
-            rotate(rms_norm(by_head(linear(y, w["w_k"])), eps), cos, sin),
-            by_head(linear(y, w["w_v"])),
-        )
+        return y, rotate(rms_norm(by_head(y, w["w_k"]), eps), cos, sin), Projection(y, w["w_v"])
 
-    y, k, v = tiled(
-        "ba, ba, ba, ba, ba -> ba, .ba, .ba",
-        keys_and_values,
+    def attend(w: Tensors, *tile: Tensor) -> list[Tensor]:
+        usable, y, atom, key_index, window_mask, keys, values, key_valid = tile[4:]
+        x, condition, cos, sin = (zero_excluded(tensor, usable) for tensor in tile[:4])
+        scale = head_dim**-0.5
+        q = rotate(rms_norm(by_head(y, w["w_q"]), eps), cos * scale, sin * scale)
+        attend_to = _slots(atom, key_index.long(), window_mask, usable, key_valid, radius)
+        mixed, attention = attend_to(q, keys, values.view(keys.shape), keep_weights=keep_attention)
+        gate = sigmoid_over(linear(y, w["w_value_gate"]))
+        gated = multiply_over(gate, mixed.reshape(gate.shape))
+
+        gate1, shift2, scale2, gate2 = linear(silu(condition), w["w_mod"]).chunk(4, -1)
+        x = torch.addcmul(x, gate1, linear(gated, w["w_attention_out"]))
+        z = modulate(x, shift2, scale2)
+        swiglu = multiply_over(silu_over(linear(z, w["w_ff_gate"])), linear(z, w["w_ff_up"]))
+        hidden = zero_over(torch.addcmul(x, gate2, linear(swiglu, w["w_ff_out"])), usable)
+        return [hidden, attention] if keep_attention and attention is not None else [hidden]
+
+    width = max(4 * channels, heads * structure["key_index"].shape[-1])
+    by_atoms = partial(tiled, width=width, within={"ba": valid})
+    y, k, v = by_atoms(
+        "ba, ba, ba, ba, ba -> ba, ba, ba", keys_and_values, weights, *per_atom, valid
+    )
+    results = by_atoms(
+        "ba, ba, ba, ba, ba, ba, a, ba, ba, b, b, b -> ba" + ", b.a" * keep_attention,
+        attend,
         weights,
         *per_atom,
         valid,
-        width=max(2 * channels, heads * head_dim),
-    )
-    key_valid = valid.flatten()
-
-    def attend(w: Tensors, *tile: Tensor) -> list[Tensor]:
-        usable, y, row, key_index, window_mask = tile[4:]
-        x, condition, cos, sin = (zero_excluded(tensor, usable) for tensor in tile[:4])
-        gate1, shift2, scale2, gate2 = linear(silu(condition), w["w_mod"]).chunk(4, -1)
-
-        key_row, allowed = _allowed_slots(row, key_index, window_mask, key_valid, atoms, radius)
-        q = rotate(rms_norm(by_head(linear(y, w["w_q"])), eps), cos, sin).mul_(head_dim**-0.5)
-        mixed, attention = slot_attention(
-            q.flatten(1, 2), w["keys"], w["values"], key_row, allowed, keep_attention
-        )
-        gate = sigmoid_over(linear(y, w["w_value_gate"])).unflatten(-1, (heads, head_dim))
-        gated = multiply_over(gate, mixed.unflatten(1, usable.shape).movedim(0, 2)).flatten(2)
-        x = torch.addcmul(x, gate1, linear(gated, w["w_attention_out"]))
-
-        z = modulate(x, shift2, scale2)
-        swiglu = multiply_over(silu_over(linear(z, w["w_ff_gate"])), linear(z, w["w_ff_up"]))
-        hidden = torch.addcmul(x, gate2, linear(swiglu, w["w_ff_out"]))
-        results = [zero_over(hidden, usable)]
-        if keep_attention and attention is not None:
-            results.append(attention.unflatten(1, usable.shape).transpose(0, 1))
-        return results
-
-    results = tiled(
-        "ba, ba, ba, ba, ba, ba, ba, ba, ba -> ba" + ", b.a" * keep_attention,
-        attend,
-        weights | {"keys": k.flatten(1, 2), "values": v.flatten(1, 2)},
-        *per_atom,
-        valid,
         y,
-        torch.arange(batch * atoms, device=valid.device).view(batch, atoms),
+        torch.arange(valid.shape[1], device=valid.device),
         structure["key_index"],
         masks["window_mask"],
-        width=max(4 * channels, heads * structure["key_index"].shape[-1]),
+        k,
+        v,
+        valid,
     )
     return dict(zip(("hidden", "attention"), results, strict=False))
 
 
-def _allowed_slots(
-    row: Tensor, key_index: Tensor, window_mask: Tensor, valid: Tensor, atoms: int, radius: int
-) -> tuple[Tensor, Tensor]:
-    """Each slot's key as a row of the flattened [B·A] atoms, and whether it is allowed: [P,K]."""
-    row, key_index = row.reshape(-1, 1), key_index.flatten(0, 1).long()
-    atom = row % atoms
+def _slots(
+    atom: Tensor, key: Tensor, window_mask: Tensor, usable: Tensor, key_valid: Tensor, radius: int
+) -> Callable[..., tuple[Tensor, Tensor | None]]:
+    """The attention of some consecutive atoms over their allowed slots."""
+    atoms, slots = key_valid.shape[1], key.shape[2]
     reach = atoms if radius < 0 else min(radius, atoms)
-    nearest = key_index.clamp((atom - reach).clamp_(min=0), (atom + reach).clamp_(max=atoms - 1))
-    allowed = (nearest == key_index) & window_mask.flatten(0, 1)
-    key_row = nearest.add_(row - atom)
-    if not keeps_all(valid):
-        allowed &= valid[row] & valid.take(key_row)
+    allowed = window_mask & usable[..., None]
+    if (start := band_start(key, allowed, atoms)) is not None:
+        distance = torch.arange(start, start + slots, device=key.device).sub_(atom[0]).abs_()
+        allowed &= distance <= reach
+        allowed &= stretch(key_valid, start, len(atom) + slots - 1).unfold(1, slots, 1)
+        return partial(band_attention, start=start, allowed=allowed)
+
+    atom = atom[:, None]
+    nearest = key.clamp((atom - reach).clamp_(min=0), (atom + reach).clamp_(max=atoms - 1))
+    allowed &= nearest == key
+    if not keeps_all(key_valid):
+        allowed &= key_valid.gather(1, nearest.flatten(1)).view(key.shape)
     # A slot that is not allowed points at its own atom, so that it cannot widen a block's span.
-    return torch.where(allowed, key_row, row), allowed
+    return partial(slot_attention, index=torch.where(allowed, nearest, atom), allowed=allowed)
 
 
 @register_op(

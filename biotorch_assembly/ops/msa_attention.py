@@ -7,12 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.batched import batched_product
-from biotorch_assembly.compute.deferred import Deferred, Projection
+from biotorch_assembly.compute.deferred import Deferred, Piece, Projection
 from biotorch_assembly.compute.in_place import add_over, multiply_over, sigmoid_over
 from biotorch_assembly.compute.norms import layer_norm
-from biotorch_assembly.compute.products import linear, linear_channels_first
-from biotorch_assembly.compute.tiles import Piece
+from biotorch_assembly.compute.products import linear, linear_channels_first, product
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.signature import Epsilon, Options, Spec, Tensors, signature
@@ -53,7 +51,7 @@ def _attend(
         return linear_channels_first(pair, w["w_bias"]).movedim(0, 1)
 
     def sequence_logits(w: Tensors, features: Tensor, probe: Tensor) -> Tensor:
-        return batched_product(probe, normalise(w, features).movedim(1, 3)).movedim(1, 3)
+        return product(probe, normalise(w, features).movedim(1, 3)).movedim(1, 3)
 
     def residue_logits(w: Tensors, features: Tensor, r: Tensor) -> Deferred:
         q, k = project(w, features, "w_q", "w_k")

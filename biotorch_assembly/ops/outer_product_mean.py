@@ -2,12 +2,13 @@
 
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.batched import batched_product
-from biotorch_assembly.compute.deferred import Projection
-from biotorch_assembly.compute.masking import zero_over
+from biotorch_assembly.compute.deferred import Deferred, Projection, Transposed
+from biotorch_assembly.compute.masking import any_kept, zero_over
+from biotorch_assembly.compute.products import product
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_MASK, normalise, pair_spec, real_pairs
@@ -71,23 +72,53 @@ def outer_product_mean(
     real = real_pairs(masks["pair_mask"])
     msa = activations["msa"]
     msa_mask = masks["msa_mask"] & real.diagonal(dim1=1, dim2=2)[:, None]
-    hidden = parameters["w_a"].shape[1]
+    _, sequences, residues, msa_channels = msa.shape
+    hidden, channels = parameters["w_a"].shape[1], len(parameters["b_out"])
 
     def columns(w: Tensors, msa: Tensor, keep: Tensor) -> list[Projection]:
         x = normalise(msa, keep, w, eps)
         return [Projection(x, w[f"w_{side}"], w.get(f"b_{side}"), keep) for side in "ab"]
 
-    def project(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Projection:
-        outer = batched_product(a.flatten(2).mT, b.flatten(2))  # [B, i·F, j·F]
-        outer = outer.view(len(a), -1, hidden, b.shape[2], hidden).transpose(2, 3)
-        return Projection(outer.flatten(3), w["w_out"])
+    def outer_first(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Deferred:
+        # With j innermost, the outer products of a row are one matrix, and need no reordering.
+        outer = product(a.flatten(2).mT, b.flatten(2)).view(len(a), a.shape[2], hidden**2, -1)
+        return Transposed.of(Deferred(w["w_out"].expand(*outer.shape[:2], -1, -1), outer), 2, 3)
 
-    width = msa.shape[-1]
-    sides = tiled("bsi, bsi -> bsi, bsi", columns, parameters, msa, msa_mask, width=width)
+    def projection_first(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        w_out = w["w_out"].view(hidden, hidden, channels)
+        projected = torch.einsum("bsjg,fgc->bsfjc", b, w_out).flatten(1, 2).flatten(2)
+        return product(a.transpose(1, 2).flatten(2), projected).unflatten(2, (-1, channels))
+
+    within = {"bsi": msa_mask}
+    pattern = "bsi, bsi -> bsi, bsi"
+    a, b = tiled(pattern, columns, parameters, msa, msa_mask, width=msa_channels, within=within)
     present = msa_mask.to(msa.dtype)
     count = present.mT @ present
-    width = max(parameters["w_out"].shape) // 2 + 1
-    (total,) = tiled("bij, b.i, b.j -> bij", project, parameters, count, *sides, width=width)
+
+    # Per pair and hidden channel, the multiply-adds of either order. A shallow MSA needs far fewer.
+    outer_work = hidden * (sequences + channels)
+    if sequences * channels * (1 + hidden / residues) < outer_work:
+        (total,) = tiled(
+            "bIj, bSI, bSj -> bIj",
+            projection_first,
+            {"w_out": parameters["w_out"].contiguous()},
+            count,
+            a,
+            b,
+            width=channels * max(residues, sequences * hidden),
+            within={"bSI": msa_mask, "bj": any_kept(msa_mask, 1)},
+        )
+    else:
+        (total,) = tiled(
+            "bij, bSi, bS.j -> bij",
+            outer_first,
+            {"w_out": parameters["w_out"].T.contiguous()},
+            count,
+            a,
+            b.mT.contiguous(),
+            width=max(hidden**2, channels) // 2 + 1,
+            within={"bSi": msa_mask, "bj": any_kept(msa_mask, 1)},
+        )
     count = count[..., None]
     divisor = count + OPENFOLD_COUNT_EPS if average == "openfold" else count.clamp(min=1)
     if average == "boltz2":

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.batched import batched_product
 from biotorch_assembly.compute.deferred import Projection
 from biotorch_assembly.compute.masking import (
     any_kept,
@@ -14,7 +13,7 @@ from biotorch_assembly.compute.masking import (
     zero_for_backward,
     zero_over,
 )
-from biotorch_assembly.compute.products import linear_channels_first
+from biotorch_assembly.compute.products import linear_channels_first, product
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_MASK, pair_spec
@@ -104,6 +103,10 @@ def template_pair_attention(
     return _average(activations, parameters, masks, mean_eps)
 
 
+def _usable(masks: Tensors) -> Tensor:
+    return masks["template_mask"] & masks["pair_mask"][:, None]
+
+
 def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[Tensor, Tensor]:
     templates = activations["template"].shape[1]
     channels, heads, head_dim = parameters["w_k"].shape
@@ -115,33 +118,34 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
     }
 
     def attend(
-        w: Tensors, query: Tensor, template: Tensor, template_mask: Tensor, pair_mask: Tensor
+        w: Tensors, query: Tensor, template: Tensor, usable: Tensor
     ) -> tuple[Projection, Tensor]:
-        usable = template_mask & pair_mask[:, None]
         occupied = any_kept(usable, 1)
         # The small products need each pair's channels side by side.
         template = template if template.stride(-1) == 1 else template.contiguous()
-        template = zero_excluded(template, usable).movedim(1, 3).flatten(0, 2)  # [P,T,Ct]
+        template = zero_excluded(template, usable).transpose(0, 1).flatten(1, 3)
+        template = template.transpose(0, 1)  # [P,T,Ct]
         q = linear_channels_first(zero_for_backward(query, occupied), w["w_q"])
         q = zero_over(q, occupied[None]).view(heads, head_dim, -1)
-        logits = batched_product(template, batched_product(q.mT, w["w_k"]).movedim(0, 2)).transpose(
-            0, 1
-        )
-        keep = usable.transpose(0, 1).reshape(templates, -1, 1)  # [T,P,1] as the logits' [T,P,H]
+        probe = product(q.mT, w["w_k"]).transpose(0, 1)  # [P,H,Ct]
+        logits = product(probe, template.mT).permute(2, 0, 1)  # [T,P,H]
+        del probe
+        keep = usable.transpose(0, 1).reshape(len(logits), -1, 1)
         weights = masked_softmax(logits, keep, dim=0).movedim(0, 2).contiguous()  # [P,H,T]
-        mixed = batched_product(weights, template)  # [P,H,Ct]
-        values = batched_product(w["w_v"], mixed.movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
+        mixed = product(weights, template)  # [P,H,Ct]
+        values = product(w["w_v"], mixed.movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
         values, weights = (x.unflatten(0, occupied.shape) for x in (values, weights))
         return Projection(values, w["w_out"], w["b_out"], occupied), weights
 
+    usable = _usable(masks)
     update, weights = tiled(
-        "bij, b.ij, b.ij, bij -> bij, bij",
+        "bij, bTij, bTij -> bij, bij.T",
         attend,
-        {**parameters, **folded},
+        {"w_out": parameters["w_out"], "b_out": parameters["b_out"], **folded},
         activations["query"],
         activations["template"],
-        masks["template_mask"],
-        masks["pair_mask"],
+        usable,
+        within={"bTij": usable},
         width=max(channels * max(heads, templates // 2), *folded["w_q"].shape),
     )
     return update, weights
@@ -151,7 +155,7 @@ def _average(
     activations: Tensors, parameters: Tensors, masks: Tensors, mean_eps: float
 ) -> tuple[Tensor, Tensor]:
     template = activations["template"]
-    usable = masks["template_mask"] & masks["pair_mask"][:, None]
+    usable = _usable(masks)
     weights = usable.to(template.dtype)
     share = weights.sum(1).clamp_(min=1).add_(mean_eps).reciprocal_()
 
@@ -161,6 +165,6 @@ def _average(
 
     _, templates, _, _, channels = template.shape
     width = max(templates * channels // 2, channels, len(parameters["b_mean"]))
-    pattern = "b.ij, b.ij, bij -> bij"
-    (update,) = tiled(pattern, average, parameters, template, usable, share, width=width)
+    pattern, tensors = "bTij, bTij, bij -> bij", (template, usable, share)
+    (update,) = tiled(pattern, average, parameters, *tensors, width=width, within={"bTij": usable})
     return update, weights.mul_(share[:, None]).contiguous()

@@ -54,4 +54,5 @@ def transition(
 
     pair, real = activations["pair"], real_pairs(masks["pair_mask"])
     width = max(parameters["w_up"].shape)
-    return tiled("bij, bij -> bij", feed_forward, parameters, pair, real, width=width)[0]
+    pattern, within = "bij, bij -> bij", {"bij": real}
+    return tiled(pattern, feed_forward, parameters, pair, real, width=width, within=within)[0]

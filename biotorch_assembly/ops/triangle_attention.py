@@ -7,18 +7,17 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from biotorch_assembly.compute.batched import batched_product
-from biotorch_assembly.compute.deferred import Projection
-from biotorch_assembly.compute.in_place import add_over, multiply_over, sigmoid_over
+from biotorch_assembly.compute.deferred import Piece, Projection, Transposed
+from biotorch_assembly.compute.in_place import multiply_over, sigmoid_over
 from biotorch_assembly.compute.masking import (
     any_kept,
-    has_tangent,
     keeps_all,
+    logit_penalty,
     zero_excluded,
     zero_over,
 )
-from biotorch_assembly.compute.products import linear, linear_channels_first
-from biotorch_assembly.compute.tiles import Piece
+from biotorch_assembly.compute.products import linear, linear_channels_first, product
+from biotorch_assembly.compute.recording import has_tangent
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
@@ -57,41 +56,50 @@ def _attend(
         x = normalise(pair, real, w, eps)
         x = x if torch.is_grad_enabled() else zero_over(x, real)
         q, k, v = (
-            linear(x, w[name].flatten(1)).view(-1, length, heads, head_dim).transpose(1, 2)
+            linear(x, w[name]).view(-1, x.shape[2], heads, head_dim).transpose(1, 2)
             for name in ("w_q", "w_k", "w_v")
         )
         logit_bias = _logit_bias(keep, *tile[3:])
         # The CPU's fused attention has no gradient for a bias, and none has forward mode.
         is_recorded = torch.is_grad_enabled() and x.is_cpu
         if keep_attention or is_recorded or any(map(has_tangent, (q, k, v, logit_bias))):
-            weights = add_over(batched_product(q * head_dim**-0.5, k.mT), logit_bias).softmax(-1)
-            mixed = batched_product(weights, v)
+            mixed, weights = _head_by_head(q, k, v, logit_bias)
         else:
-            mixed = scaled_dot_product_attention(q, k, v, logit_bias)
+            mixed = scaled_dot_product_attention(q, k, v, logit_bias, scale=1).transpose(1, 2)
         b_gate = w["b_gate"].flatten() if bias else None
-        gate = sigmoid_over(linear(x, w["w_gate"].flatten(1), b_gate))
-        gated = multiply_over(gate, mixed.transpose(1, 2).reshape(gate.shape))
+        gate = sigmoid_over(linear(x, w["w_gate"], b_gate))
+        gated = multiply_over(gate, mixed.reshape(gate.shape))
         update = Projection(gated, w["w_out"], w.get("b_out"), real)
-        results: list[Piece] = [update if node == "starting" else oriented(update.compute())]
+        results: list[Piece] = [update if node == "starting" else Transposed.of(update, 1, 2)]
         if keep_attention:
-            weights = weights.transpose(1, 2).unflatten(0, real.shape[:2])
-            results.append(oriented(zero_excluded(weights, real)))
+            attention = torch.stack(weights, 2).unflatten(0, real.shape[:2])
+            results.append(oriented(zero_excluded(attention, real)))
         return results
 
-    (beta,) = tiled("bij, bij -> b.ij", third_edge, parameters, pair, real, width=channels)
-    rows = "bi" if node == "starting" else "b.i"
+    pattern, within = "bij, bij -> b.ij", {"bij": real}
+    (beta,) = tiled(pattern, third_edge, parameters, pair, real, width=2 * channels, within=within)
+    flat = {name: parameters[name].flatten(1) for name in ("w_q", "w_k", "w_v", "w_gate")}
+    rows = "biJ" if node == "starting" else "bJi"
     results = tiled(
-        f"{rows}, {rows}, {rows}, b, b -> {rows}" + f", {rows}" * keep_attention,
+        f"{rows}, {rows}, {rows}, bK, b.JK -> {rows}" + f", {rows}.K" * keep_attention,
         attend,
-        parameters,
+        {**parameters, **flat, "w_q": flat["w_q"] * head_dim**-0.5},
         pair,
         real,
         pair_mask,
         residues,
         beta if node == "starting" else beta.mT.contiguous(),
         width=length * max(channels, heads * head_dim, heads * length // 2),
+        within={rows: real, "bK": residues},
     )
     return dict(zip(("update", "attention"), results, strict=False))
+
+
+def _head_by_head(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The mix [I,N,H,D] and each head's weights. One head needs no copy and stays in the cache."""
+    heads = zip(q.unbind(1), k.unbind(1), bias.unbind(1), strict=True)
+    weights = [product(query, key.mT).add_(beta).softmax(-1) for query, key, beta in heads]
+    return torch.stack(list(map(product, weights, v.unbind(1))), 2), weights
 
 
 def _logit_bias(keep: Tensor, residues: Tensor, beta: Tensor) -> Tensor:
@@ -103,7 +111,7 @@ def _logit_bias(keep: Tensor, residues: Tensor, beta: Tensor) -> Tensor:
     keep = torch.where(any_kept(keep, -1)[..., None], keep, fallback[:, None])
     if len(beta) == 1 and keeps_all(keep == keep[:, :1]):
         keep = keep[:, :1]
-    penalty = beta.new_zeros(keep.shape).masked_fill_(~keep, -torch.inf)
+    penalty = logit_penalty(keep, beta.dtype)
     return (beta[:, None] + penalty[:, :, None, None]).flatten(0, 1)
 
 

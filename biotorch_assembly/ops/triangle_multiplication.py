@@ -1,14 +1,14 @@
 """Update each pair from the other two edges of every triangle, by multiplication."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.deferred import Deferred
-from biotorch_assembly.compute.in_place import multiply_over, sigmoid_over
-from biotorch_assembly.compute.masking import zero_over
-from biotorch_assembly.compute.norms import standardised_columns
+from biotorch_assembly.compute.deferred import Deferred, Gated
+from biotorch_assembly.compute.in_place import sigmoid_over
+from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear, linear_channels_first
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
@@ -71,34 +71,27 @@ def triangle_multiplication(
     """
     pair, pair_mask = activations["pair"], masks["pair_mask"]
     real = real_pairs(pair_mask)
-    width = max(parameters["w_a"].shape)
 
-    def edges(w: Tensors, pair: Tensor, real: Tensor, pair_mask: Tensor) -> list[Tensor]:
+    def edges(w: Tensors, pair: Tensor, real: Tensor, pair_mask: Tensor) -> list[Gated]:
         x = normalise(pair, real, w, eps)
 
-        def edge(name: str) -> Tensor:
-            gate = linear_channels_first(x, w[f"w_{name}_gate"], w.get(f"b_{name}_gate"))
-            value = linear_channels_first(x, w[f"w_{name}"], w.get(f"b_{name}"))
-            return zero_over(multiply_over(value, sigmoid_over(gate)), pair_mask[None])
+        def projected(name: str) -> Tensor:
+            return linear_channels_first(x, w[f"w_{name}"], w.get(f"b_{name}"))
 
-        return [edge("a"), edge("b")]
+        keep = pair_mask[None]
+        return [Gated(projected(e), sigmoid_over(projected(f"{e}_gate")), keep) for e in "ab"]
 
     def triangles(_: Tensors, a: Tensor, b: Tensor) -> Deferred:
         return Deferred(a, b.mT) if direction == "outgoing" else Deferred(a.mT, b)
 
-    def project(w: Tensors, pair: Tensor, real: Tensor, product: Tensor) -> Tensor:
-        p = standardised_columns(product, eps).movedim(0, -1)
-        # The norm's scale and bias go into the projection, which is far smaller than the tile.
-        w_out = w["out_norm_scale"][:, None] * w["w_out"]
-        b_out = w["out_norm_bias"] @ w["w_out"] + w.get("b_out", 0)
+    def project(w: Tensors, pair: Tensor, real: Tensor, p: Tensor) -> Gated:
         gate = sigmoid_over(linear(normalise(pair, real, w, eps), w["w_gate"], w.get("b_gate")))
-        return zero_over(multiply_over(linear(p, w_out, b_out), gate), real)
+        p = layer_norm(p.movedim(0, -1).contiguous(), w["out_norm_scale"], w["out_norm_bias"], eps)
+        return Gated(linear(p, w["w_out"], w.get("b_out")), gate, real)
 
-    a, b = tiled(
-        "bij, bij, bij -> .bij, .bij", edges, parameters, pair, real, pair_mask, width=width
-    )
+    by_pairs = partial(tiled, width=2 * max(parameters["w_a"].shape), within={"bij": real})
+    a, b = by_pairs("bij, bij, bij -> .bij, .bij", edges, parameters, pair, real, pair_mask)
     # The product takes the place of a, and the update that of b: fresh memory is slow to touch.
-    positions = pair_mask[0].numel()
-    (p,) = tiled("fb, fb -> fb", triangles, {}, a, b, width=positions, at_least=2, spare=a)
-    pattern = "bij, bij, .bij -> bij"
-    return tiled(pattern, project, parameters, pair, real, p, width=width, spare=b)[0]
+    by_channels = partial(tiled, width=real[0].numel(), at_least=2, within={"bIJ": real})
+    (p,) = by_channels("fbIJ, fbIJ -> fbIJ", triangles, {}, a, b, spare=a)
+    return by_pairs("bij, bij, .bij -> bij", project, parameters, pair, real, p, spare=b)[0]

@@ -1,13 +1,16 @@
 """Every op gives the oracle's answer on every route, whichever this machine would pick."""
 
 import math
+from unittest.mock import patch
 
 import pytest
 import torch
 
-from biotorch_assembly.compute import slots
+from biotorch_assembly.compute import bands, slots, tiling
+from biotorch_assembly.ops import atom_layer
 from tests.ops.agreement import assert_agree, assert_matches_oracle, each_dtype, with_gradients_of
-from tests.ops.calls import evaluate, reference
+from tests.ops.calls import Call, evaluate, reference
+from tests.ops.exclusion import filled
 from tests.ops.modes import each_mode
 
 
@@ -31,6 +34,22 @@ def test_slot_routes(mode, block, advantage, dtype, monkeypatch):
     monkeypatch.setattr(slots, "DENSE_ADVANTAGE", advantage)
     call, expected = reference(mode)
     assert_matches_oracle(evaluate(call.to(dtype)), expected, dtype)
+
+
+@pytest.mark.parametrize(("offset", "radius"), [(-4, -1), (-4, 2), (1, 6), (-12, 10**20)])
+@pytest.mark.parametrize("masks", ["full", "ragged", "trailing"])
+@each_mode(lambda mode: "key_index" in mode.op.any_mode.inputs)
+def test_a_sliding_window_needs_no_gather(mode, masks, offset, radius, monkeypatch):
+    call = reference(mode, masks)[0].with_options(radius=radius)
+    batch, atoms, width = call.tensors["key_index"].shape
+    index = torch.arange(atoms)[:, None] + torch.arange(offset, offset + width)
+    call = call.with_tensors(key_index=index.expand(batch, -1, -1))
+    expected, call = evaluate(call, Call.oracle), filled(call, math.nan)
+    monkeypatch.setattr(bands, "BLOCK_QUERIES", 3)
+    with patch.object(atom_layer, "slot_attention", None):
+        assert_matches_oracle(evaluate(call), expected)
+    monkeypatch.setattr(tiling, "positions_per_tile", lambda *_: 5)
+    assert_matches_oracle(evaluate(call), expected)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

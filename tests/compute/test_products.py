@@ -3,9 +3,9 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from biotorch_assembly.compute import products
-from biotorch_assembly.compute.batched import batched_product
+from biotorch_assembly.compute import kernels, products
 from biotorch_assembly.compute.deferred import Projection
+from biotorch_assembly.compute.products import product
 from tests.compute.formulas import assert_same_function, normal
 from tests.ops.agreement import each_dtype
 from tests.ops.strategies import expanded, sliced, transposed
@@ -16,7 +16,13 @@ from tests.ops.strategies import expanded, sliced, transposed
 @pytest.mark.parametrize("with_bias", [True, False])
 @pytest.mark.parametrize(
     ("shape", "columns"),
-    [((2, 3, 5), 4), ((1, 1), 1), ((7, 1), 3), ((1, 4), 2), ((3, 2), products.NARROW_COLUMNS + 1)],
+    [
+        ((2, 3, 5), 4),
+        ((1, 1), 1),
+        ((7, 1), 3),
+        ((1, 4), 2),
+        ((3, 2), kernels.TRANSPOSING_MIN_COLUMNS),
+    ],
 )
 def test_linear_in_both_orders(shape, columns, with_bias, layout):
     def formula(x, weight, bias=0):
@@ -31,22 +37,20 @@ def test_linear_in_both_orders(shape, columns, with_bias, layout):
 
 
 @each_dtype
-def test_only_float32_on_the_onednn_route_becomes_a_convolution(route, dtype):
-    with patch.object(products.functional, "conv2d", wraps=torch.conv2d) as convolution:
+def test_only_float32_on_the_onednn_route_goes_to_onednn(route, dtype):
+    with patch.object(kernels, "onednn_linear", wraps=kernels.onednn_linear) as onednn:
         products.linear(*normal((3, 2), (2, 4), dtype=dtype))
-    assert convolution.called == (route == "onednn" and dtype == torch.float32)
+    assert onednn.called == (route == "onednn" and dtype == torch.float32)
 
 
 @pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("right_transposed", [False, True])
 @pytest.mark.parametrize(("rows", "inner"), [(1, 4), (2, 4), (5, 4), (3, 1)])
-def test_batched_product(rows, inner, right_transposed):
+def test_product(rows, inner, right_transposed):
     left, right = normal((6, rows, inner), (6, inner, 3))
     right = right.mT.contiguous().mT if right_transposed else right
-    assert_same_function(batched_product, torch.bmm, left, right)
-    assert torch.autograd.gradgradcheck(
-        batched_product, [left.requires_grad_(), right.requires_grad_()]
-    )
+    assert_same_function(product, torch.bmm, left, right)
+    assert torch.autograd.gradgradcheck(product, [left.requires_grad_(), right.requires_grad_()])
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,7 @@ def test_the_route_follows_the_cpu(cpu, vectors, libraries, expected, monkeypatc
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
     for library in (torch.backends.mkl, torch.backends.mkldnn):
         monkeypatch.setattr(library, "is_available", lambda: libraries)
-    assert products.cpu_route.__wrapped__() == expected
+    assert kernels.cpu_route.__wrapped__() == expected
 
 
 @pytest.mark.usefixtures("route")
@@ -74,3 +78,12 @@ def test_a_projection_overwrites_whatever_its_destination_held(columns):
     destination = torch.full((3, 4, 2), torch.nan)[:, columns]
     Projection(x[:, columns], weight, bias).write(destination)
     torch.testing.assert_close(destination, x[:, columns] @ weight + bias)
+
+
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("layout", [transposed, sliced, expanded])
+@pytest.mark.parametrize("dim", [-2, -1])
+@pytest.mark.parametrize("batch", [(), (1,), (2, 3)])
+def test_a_long_sum_of_float32_factors_in_any_layout(batch, dim, layout):
+    factors = normal((*batch, 3, 13), (*batch, 13, 2), dtype=torch.float32)
+    assert_same_function(product, torch.matmul, *(layout(x, dim % x.ndim) for x in factors))

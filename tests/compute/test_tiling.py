@@ -68,3 +68,24 @@ def test_a_position_wider_than_the_budget_is_a_tile_of_its_own():
         "i -> i", lambda _, t: torch.tensor([len(t)]), {}, x, width=tiling.CPU_TILE_BYTES
     )
     assert lengths.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("positions", "shapes"),
+    [(40, [(1, 4, 3), (1, 2, 6)]), (100, [(2, 4, 6)])],
+    ids=["own", "joint"],
+)
+def test_padding_at_the_ends_of_axes_is_not_worked_on(positions, shapes):
+    keep = torch.zeros(2, 5, 7, dtype=torch.bool)
+    keep[0, 3, 2] = keep[1, 1, 5] = True
+    seen = []
+
+    def masked(_, x, keep):
+        seen.append(x.shape)
+        return x * keep
+
+    (x,) = normal(keep.shape)
+    width = width_for(positions)
+    (result,) = tiled("bij, bij -> bij", masked, {}, x, keep, width=width, within={"bij": keep})
+    assert seen == shapes
+    assert torch.equal(result, x * keep)

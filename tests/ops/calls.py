@@ -19,6 +19,7 @@ SIZES = {
     **{"C": 6, "Cq": 6, "Co": 7, "F": 9, "V": 9, "Cb": 8, "Cm": 8, "Ct": 8, "Cc": 7},
 }
 MASK_DENSITIES = {"ragged": 0.85, "padded": 1.0, "sparse": 0.3, "full": 1.0, "empty": 0.0}
+MASK_DENSITIES |= {"trailing": 0.85}
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,11 @@ def random_mask(name, shape, kind, generator):
         (mask[item] if len(shape) > 1 else mask)[..., padding] = False
         if name == "pair_mask":
             mask[item, padding] = False
+    if kind == "trailing":
+        # As in a batch: each item ends in padding, and each in a different amount.
+        for number, item in enumerate(mask):
+            for dim, length in enumerate(item.shape):
+                item.movedim(dim, 0)[max(length - 2 + number, 0) :] = False
     return mask
 
 

@@ -5,8 +5,9 @@ import inspect
 import pytest
 import torch
 
+from biotorch_assembly.compute import tiling
 from tests.ops.agreement import assert_matches_oracle, each_dtype
-from tests.ops.calls import Call, cotangent, evaluate, random_call, reference
+from tests.ops.calls import SIZES, Call, cotangent, evaluate, random_call, reference
 from tests.ops.modes import BUILT_IN, NUMBERS, each_mode, first_mode
 from tests.ops.oracles import ORACLES
 from tests.ops.strategies import calls, for_each_op
@@ -73,6 +74,17 @@ def test_no_gradient_is_none(mode, masks):
     outputs = [results[name] for name in call.signature.outputs if results[name].requires_grad]
     torch.autograd.backward(outputs, [cotangent(output) for output in outputs])
     assert [name for name in call.floats if call.tensors[name].grad is None] == []
+
+
+@pytest.mark.parametrize("sequences", [3, 14])
+@each_mode(lambda mode: mode.op.name == "outer_product_mean")
+def test_either_order_of_the_outer_product_and_its_projection(mode, sequences, monkeypatch):
+    sizes = SIZES | {"S": sequences, "F": 4, "C": 3}
+    call = random_call(mode, "trailing", sizes)
+    expected = evaluate(call, Call.oracle)
+    assert_matches_oracle(evaluate(call), expected)
+    monkeypatch.setattr(tiling, "positions_per_tile", lambda *_: 2)
+    assert_matches_oracle(evaluate(call), expected)
 
 
 def test_the_sequence_key_bias_gets_a_gradient_of_zeros():

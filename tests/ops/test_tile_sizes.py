@@ -1,5 +1,6 @@
 """Results depend neither on the size of the tiles nor on which tensors autograd tracks."""
 
+import math
 from unittest.mock import patch
 
 import pytest
@@ -7,9 +8,10 @@ import torch
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
 
-from biotorch_assembly.compute import tiling
+from biotorch_assembly.compute import tiles, tiling
 from tests.ops.agreement import assert_agree, assert_matches_oracle, with_gradients_of
 from tests.ops.calls import cotangent, evaluate, reference
+from tests.ops.exclusion import can_exclude, filled
 from tests.ops.modes import each_mode, first_mode
 from tests.ops.strategies import for_each_op, strided_calls
 
@@ -27,6 +29,21 @@ def test_tiles_that_do_not_divide_their_axis(mode, positions):
         assert_matches_oracle(evaluate(call), expected)
         with torch.inference_mode():
             assert_matches_oracle(call.results(), with_gradients_of([], expected))
+
+
+# At 60 positions, two items of 5 residues share their tiles.
+@pytest.mark.parametrize("positions", [2, 12, 30, 60])
+@each_mode()
+def test_skipped_padding_is_zero_whatever_the_memory_held(mode, positions):
+    call, expected = reference(mode, "trailing")
+    if can_exclude(mode.op):
+        call = filled(call, math.nan)
+    with (
+        tiles_of(positions),
+        patch.object(tiles, "new_result", lambda like, shape: like.new_full(shape, math.nan)),
+    ):
+        assert_matches_oracle(evaluate(call), expected)
+        assert_matches_oracle(call.results(), with_gradients_of([], expected))
 
 
 @each_mode()
