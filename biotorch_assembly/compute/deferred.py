@@ -13,12 +13,13 @@ from torch import Tensor
 from biotorch_assembly.compute.in_place import multiply_over
 from biotorch_assembly.compute.masking import zero_excluded, zero_over
 from biotorch_assembly.compute.products import (
+    left_gradient,
     linear,
     linear_channels_first,
     linear_into,
     product,
     product_into,
-    product_like,
+    right_gradient,
 )
 
 Gradients = Iterator[tuple[Tensor, Tensor]]
@@ -26,7 +27,7 @@ Gradients = Iterator[tuple[Tensor, Tensor]]
 
 @dataclass(frozen=True)
 class Deferred:
-    """`left @ right`, with equal leading axes."""
+    """`product(left, right)`."""
 
     left: Tensor
     right: Tensor
@@ -44,9 +45,9 @@ class Deferred:
     def gradients(self, gradient: Tensor) -> Gradients:
         """Each factor that autograd tracks, with its gradient laid out as the factor is."""
         if self.left.requires_grad:
-            yield self.left, product_like(self.left, gradient, self.right.mT)
+            yield self.left, left_gradient(self.left, self.right, gradient)
         if self.right.requires_grad:
-            yield self.right, product_like(self.right, self.left.mT, gradient)
+            yield self.right, right_gradient(self.left, self.right, gradient)
 
 
 @dataclass(frozen=True)

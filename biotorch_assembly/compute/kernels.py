@@ -55,7 +55,12 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 
 
 def cpu_product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right` with equal leading axes."""
+    """`left @ right`. The leading axes are equal, or `right` has none."""
+    if right.ndim < left.ndim:
+        batch = *left.shape[:-2], -1, -1
+        if left.stride(-1) != 1 and prefers_onednn(left, right.expand(batch)):
+            return cpu_product(right.T.contiguous().expand(batch), left.mT).mT
+        right = right.expand(batch)
     if suits_onednn(left, right):
         if left.ndim == 2:
             return onednn_linear(left, right)

@@ -8,18 +8,30 @@ from torch import Tensor
 from biotorch_assembly.compute import kernels
 from biotorch_assembly.compute.recording import is_recorded
 
-# With fewer elements than this in the left factor, torch's own gradients are the quickest.
+# With fewer elements than this in each factor, torch's own gradients are the quickest.
 ROUTED_MIN_ELEMENTS = 1 << 14
+# MKL is slow to read a transposed matrix of up to this many columns.
+NARROW_COLUMNS = 64
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right` with equal leading axes."""
+    """`left @ right`. The leading axes are equal, or `right` has none."""
     if not left.is_cpu or max(left.numel(), right.numel()) < ROUTED_MIN_ELEMENTS:
         return left @ right
     return (_Product.apply if is_recorded(left, right) else kernels.cpu_product)(left, right)
 
 
-def product_like(tensor: Tensor, left: Tensor, right: Tensor) -> Tensor:
+def left_gradient(left: Tensor, right: Tensor, gradient: Tensor) -> Tensor:
+    return _product_like(left, gradient, right.mT.expand(*left.shape[:-2], -1, -1))
+
+
+def right_gradient(left: Tensor, right: Tensor, gradient: Tensor) -> Tensor:
+    if right.ndim < left.ndim:
+        return torch.addbmm(right, left.mT.flatten(0, -3), gradient.flatten(0, -3), beta=0)
+    return _product_like(right, left.mT, gradient)
+
+
+def _product_like(tensor: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`, transposed in memory if `tensor` is. A gradient then needs no copy."""
     if tensor.stride(-1) == 1 or tensor.stride(-2) != 1:
         return product(left, right)
@@ -30,8 +42,8 @@ def product_into(destination: Tensor, left: Tensor, right: Tensor) -> None:
     # A tile's product may replace one of its factors.
     memory = destination.untyped_storage().data_ptr()
     is_apart = all(x.untyped_storage().data_ptr() != memory for x in (left, right))
-    if is_apart and destination.is_contiguous() and not kernels.suits_onednn(left, right):
-        torch.matmul(left, right, out=destination)
+    if is_apart and destination.is_contiguous() and not kernels.prefers_onednn(left, right):
+        torch.matmul(left, right.expand(*left.shape[:-2], -1, -1), out=destination)
     else:
         destination.copy_(product(left, right))
 
@@ -48,9 +60,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`linear` with the result as [out, ...], which saves a transpose before a batched product."""
-    # Against a transposed x, both libraries are slow to read a transposed weight.
-    left, right = weight.T.contiguous(), x.reshape(-1, x.shape[-1]).T
-    columns = product(left, right) if kernels.prefers_onednn(left, right) else left @ right
+    left, right = weight.T, x.reshape(-1, x.shape[-1]).T
+    if kernels.prefers_onednn(left, right):
+        columns = product(left.contiguous(), right)
+    else:
+        columns = (left.contiguous() if len(left) <= NARROW_COLUMNS else left) @ right
     return _plus(columns, None if bias is None else bias[:, None]).view(-1, *x.shape[:-1])
 
 
@@ -87,8 +101,8 @@ class _Product(torch.autograd.Function):
             # Left to itself, bmm would copy it matrix by matrix.
             gradient = gradient.contiguous()
         return (
-            product_like(left, gradient, right.mT) if ctx.needs_input_grad[0] else None,
-            product_like(right, left.mT, gradient) if ctx.needs_input_grad[1] else None,
+            left_gradient(left, right, gradient) if ctx.needs_input_grad[0] else None,
+            right_gradient(left, right, gradient) if ctx.needs_input_grad[1] else None,
         )
 
     @staticmethod

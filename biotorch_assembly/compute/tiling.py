@@ -90,6 +90,18 @@ def tiled(
         return task.forward(grid, arguments, spare)
 
 
+def once_if_small(
+    function: Callable[..., Tensor], weights: Weights, x: Tensor, *others: Tensor
+) -> tuple[Tensor, Callable[..., Tensor]]:
+    """For a first step that several tiled stages share: a tensor, and what each tile applies to it.
+
+    Each stage repeats the step rather than keep a large result. A small one is computed here.
+    """
+    if x.numel() > positions_per_tile(x.element_size(), 1, x.device):
+        return x, function
+    return function(weights, x, *others), lambda _, tile, *others: tile
+
+
 def _ends_in_true(mask: Tensor) -> bool:
     return bool(mask[(slice(None),) + (-1,) * (mask.ndim - 1)].all())
 

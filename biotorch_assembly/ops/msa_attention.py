@@ -11,7 +11,7 @@ from biotorch_assembly.compute.deferred import Deferred, Piece, Projection
 from biotorch_assembly.compute.in_place import add_over, multiply_over, sigmoid_over
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear, linear_channels_first, product
-from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.compute.tiling import once_if_small, tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.signature import Epsilon, Options, Spec, Tensors, signature
 
@@ -40,9 +40,11 @@ def _attend(
     def normalise(w: Tensors, features: Tensor) -> Tensor:
         return layer_norm(features, w["norm_scale"], w["norm_bias"], eps)
 
+    features, normalised = once_if_small(normalise, parameters, features)
+
     def project(w: Tensors, features: Tensor, *names: str) -> list[Tensor]:
         """Each as [B,H,D,S,L], so that a sum over channels and sequences is one product."""
-        x = normalise(w, features)
+        x = normalised(w, features)
         projections = (linear_channels_first(x, w[name].flatten(1)) for name in names)
         return [each.unflatten(0, (heads, head_dim)).movedim(2, 0) for each in projections]
 
@@ -51,7 +53,7 @@ def _attend(
         return linear_channels_first(pair, w["w_bias"]).movedim(0, 1)
 
     def sequence_logits(w: Tensors, features: Tensor, probe: Tensor) -> Tensor:
-        return product(probe, normalise(w, features).movedim(1, 3)).movedim(1, 3)
+        return product(probe, normalised(w, features).movedim(1, 3)).movedim(1, 3)
 
     def residue_logits(w: Tensors, features: Tensor, r: Tensor) -> Deferred:
         q, k = project(w, features, "w_q", "w_k")
@@ -71,7 +73,7 @@ def _attend(
 
     # w_sequence_k moves to the target row's query, which saves projecting every sequence.
     target = linear(
-        normalise(parameters, features[:, 0]),
+        normalised(parameters, features[:, 0]),
         parameters["w_sequence_q"].flatten(1),
         parameters["b_sequence_q"].flatten(),
     ).unflatten(-1, (heads, head_dim))

@@ -6,8 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.deferred import Deferred, Projection, Transposed
-from biotorch_assembly.compute.masking import any_kept, zero_over
+from biotorch_assembly.compute.deferred import Deferred, Piece, Projection
+from biotorch_assembly.compute.masking import zero_over
 from biotorch_assembly.compute.products import product
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
@@ -76,49 +76,47 @@ def outer_product_mean(
     hidden, channels = parameters["w_a"].shape[1], len(parameters["b_out"])
 
     def columns(w: Tensors, msa: Tensor, keep: Tensor) -> list[Projection]:
-        x = normalise(msa, keep, w, eps)
+        x = normalise(w, msa, keep, eps)
         return [Projection(x, w[f"w_{side}"], w.get(f"b_{side}"), keep) for side in "ab"]
 
-    def outer_first(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Deferred:
+    def outer_first(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Piece:
         # With j innermost, the outer products of a row are one matrix, and need no reordering.
         outer = product(a.flatten(2).mT, b.flatten(2)).view(len(a), a.shape[2], hidden**2, -1)
-        return Transposed.of(Deferred(w["w_out"].expand(*outer.shape[:2], -1, -1), outer), 2, 3)
+        return Deferred(outer.mT, w["w_out"])
 
-    def projection_first(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    def projection_first(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Piece:
         w_out = w["w_out"].view(hidden, hidden, channels)
-        projected = torch.einsum("bsjg,fgc->bsfjc", b, w_out).flatten(1, 2).flatten(2)
+        projected = torch.einsum("bsgj,fgc->bsfjc", b, w_out).flatten(1, 2).flatten(2)
         return product(a.transpose(1, 2).flatten(2), projected).unflatten(2, (-1, channels))
 
-    within = {"bsi": msa_mask}
-    pattern = "bsi, bsi -> bsi, bsi"
-    a, b = tiled(pattern, columns, parameters, msa, msa_mask, width=msa_channels, within=within)
+    a, b = tiled(
+        "bsi, bsi -> bsi, bsi",
+        columns,
+        parameters,
+        msa,
+        msa_mask,
+        width=msa_channels,
+        within={"bsi": msa_mask},
+    )
     present = msa_mask.to(msa.dtype)
     count = present.mT @ present
 
-    # Per pair and hidden channel, the multiply-adds of either order. A shallow MSA needs far fewer.
-    outer_work = hidden * (sequences + channels)
-    if sequences * channels * (1 + hidden / residues) < outer_work:
-        (total,) = tiled(
-            "bIj, bSI, bSj -> bIj",
-            projection_first,
-            {"w_out": parameters["w_out"].contiguous()},
-            count,
-            a,
-            b,
-            width=channels * max(residues, sequences * hidden),
-            within={"bSI": msa_mask, "bj": any_kept(msa_mask, 1)},
-        )
+    # The multiply-adds of either order, per pair and hidden channel. Projecting b counts twice,
+    # since its result must be reordered.
+    if sequences * channels * (1 + 2 * hidden / residues) < hidden * (sequences + channels):
+        order, i, width = projection_first, "I", channels * max(residues, sequences * hidden)
     else:
-        (total,) = tiled(
-            "bij, bSi, bS.j -> bij",
-            outer_first,
-            {"w_out": parameters["w_out"].T.contiguous()},
-            count,
-            a,
-            b.mT.contiguous(),
-            width=max(hidden**2, channels) // 2 + 1,
-            within={"bSi": msa_mask, "bj": any_kept(msa_mask, 1)},
-        )
+        order, i, width = outer_first, "i", max(hidden**2, channels) // 2 + 1
+    (total,) = tiled(
+        f"b{i}j, bS{i}, bS.j -> b{i}j",
+        order,
+        {"w_out": parameters["w_out"].contiguous()},
+        count,
+        a,
+        b.mT.contiguous(),
+        width=width,
+        within={f"bS{i}": msa_mask, "bSj": msa_mask},
+    )
     count = count[..., None]
     divisor = count + OPENFOLD_COUNT_EPS if average == "openfold" else count.clamp(min=1)
     if average == "boltz2":

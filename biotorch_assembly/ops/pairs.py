@@ -18,7 +18,7 @@ def real_pairs(pair_mask: Tensor) -> Tensor:
     return real[..., :, None] & real[..., None, :]
 
 
-def normalise(x: Tensor, real: Tensor, parameters: Tensors, eps: float) -> Tensor:
+def normalise(parameters: Tensors, x: Tensor, real: Tensor, eps: float) -> Tensor:
     """The LayerNorm that opens a block. Whatever follows from its padding must be zeroed."""
     x = zero_for_backward(x, real)
     return layer_norm(x, parameters["norm_scale"], parameters["norm_bias"], eps)

@@ -44,7 +44,7 @@ def transition(
     """
 
     def feed_forward(w: Tensors, pair: Tensor, real: Tensor) -> Projection:
-        x = normalise(pair, real, w, eps)
+        x = normalise(w, pair, real, eps)
         up = linear(x, w["w_up"], w.get("b_up"))
         if activation == "relu":
             hidden = relu_over(up)

@@ -18,10 +18,13 @@ from biotorch_assembly.compute.masking import (
 )
 from biotorch_assembly.compute.products import linear, linear_channels_first, product
 from biotorch_assembly.compute.recording import has_tangent
-from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.compute.tiling import once_if_small, tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
 from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
+
+# From this many logits, one head at a time is faster: it needs no copy and stays in the cache.
+MANY_LOGITS = 1 << 19
 
 Node = Annotated[
     Literal["starting", "ending"], Field(description="The residue that query and key share.")
@@ -47,24 +50,31 @@ def _attend(
     length = pair.shape[1]
     channels, heads, head_dim = parameters["w_q"].shape
 
+    def cleaned(w: Tensors, pair: Tensor, real: Tensor) -> Tensor:
+        """Attention mixes positions, so NaN must not stay in the padding."""
+        x = normalise(w, pair, real, eps)
+        return x if torch.is_grad_enabled() else zero_over(x, real)
+
+    pair, normalised = once_if_small(cleaned, parameters, pair, real)
+
     def third_edge(w: Tensors, pair: Tensor, real: Tensor) -> Tensor:
-        beta = linear_channels_first(normalise(pair, real, w, eps), w["w_bias"])
+        beta = linear_channels_first(normalised(w, pair, real), w["w_bias"])
         return zero_over(beta, real[None]).movedim(0, 1)
 
     def attend(w: Tensors, *tile: Tensor) -> list[Piece]:
         pair, real, keep = map(oriented, tile[:3])
-        x = normalise(pair, real, w, eps)
-        x = x if torch.is_grad_enabled() else zero_over(x, real)
+        x = normalised(w, pair, real).contiguous()
         q, k, v = (
-            linear(x, w[name]).view(-1, x.shape[2], heads, head_dim).transpose(1, 2)
+            linear(x, w[name]).view(-1, x.shape[2], heads, head_dim)
             for name in ("w_q", "w_k", "w_v")
         )
         logit_bias = _logit_bias(keep, *tile[3:])
         # The CPU's fused attention has no gradient for a bias, and none has forward mode.
         is_recorded = torch.is_grad_enabled() and x.is_cpu
         if keep_attention or is_recorded or any(map(has_tangent, (q, k, v, logit_bias))):
-            mixed, weights = _head_by_head(q, k, v, logit_bias)
+            mixed, weights = _explicit_attention(q, k, v, logit_bias)
         else:
+            q, k, v = (each.transpose(1, 2) for each in (q, k, v))
             mixed = scaled_dot_product_attention(q, k, v, logit_bias, scale=1).transpose(1, 2)
         b_gate = w["b_gate"].flatten() if bias else None
         gate = sigmoid_over(linear(x, w["w_gate"], b_gate))
@@ -72,7 +82,7 @@ def _attend(
         update = Projection(gated, w["w_out"], w.get("b_out"), real)
         results: list[Piece] = [update if node == "starting" else Transposed.of(update, 1, 2)]
         if keep_attention:
-            attention = torch.stack(weights, 2).unflatten(0, real.shape[:2])
+            attention = torch.cat(weights, 1).transpose(1, 2).unflatten(0, real.shape[:2])
             results.append(oriented(zero_excluded(attention, real)))
         return results
 
@@ -95,11 +105,20 @@ def _attend(
     return dict(zip(("update", "attention"), results, strict=False))
 
 
-def _head_by_head(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """The mix [I,N,H,D] and each head's weights. One head needs no copy and stays in the cache."""
-    heads = zip(q.unbind(1), k.unbind(1), bias.unbind(1), strict=True)
-    weights = [product(query, key.mT).add_(beta).softmax(-1) for query, key, beta in heads]
-    return torch.stack(list(map(product, weights, v.unbind(1))), 2), weights
+def _explicit_attention(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor
+) -> tuple[Tensor, list[Tensor]]:
+    """From [I,N,H,D] each, their mix and the weights [I,heads,N,N] of each group of heads."""
+    rows, length, heads, _ = q.shape
+    group = 1 if rows * heads * length**2 >= MANY_LOGITS else heads
+    queries, keys, values = (
+        [each.transpose(1, 2) for each in x.split(group, 2)] for x in (q, k, v)
+    )
+    weights = [
+        product(query, key.mT).add_(beta).softmax(-1)
+        for query, key, beta in zip(queries, keys, bias.split(group, 1), strict=True)
+    ]
+    return torch.cat([mix.transpose(1, 2) for mix in map(product, weights, values)], 2), weights
 
 
 def _logit_bias(keep: Tensor, residues: Tensor, beta: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from biotorch_assembly.compute.deferred import Deferred, Gated
 from biotorch_assembly.compute.in_place import sigmoid_over
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear, linear_channels_first
-from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.compute.tiling import once_if_small, tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
 from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
@@ -71,9 +71,10 @@ def triangle_multiplication(
     """
     pair, pair_mask = activations["pair"], masks["pair_mask"]
     real = real_pairs(pair_mask)
+    pair, normalised = once_if_small(partial(normalise, eps=eps), parameters, pair, real)
 
     def edges(w: Tensors, pair: Tensor, real: Tensor, pair_mask: Tensor) -> list[Gated]:
-        x = normalise(pair, real, w, eps)
+        x = normalised(w, pair, real)
 
         def projected(name: str) -> Tensor:
             return linear_channels_first(x, w[f"w_{name}"], w.get(f"b_{name}"))
@@ -85,7 +86,7 @@ def triangle_multiplication(
         return Deferred(a, b.mT) if direction == "outgoing" else Deferred(a.mT, b)
 
     def project(w: Tensors, pair: Tensor, real: Tensor, p: Tensor) -> Gated:
-        gate = sigmoid_over(linear(normalise(pair, real, w, eps), w["w_gate"], w.get("b_gate")))
+        gate = sigmoid_over(linear(normalised(w, pair, real), w["w_gate"], w.get("b_gate")))
         p = layer_norm(p.movedim(0, -1).contiguous(), w["out_norm_scale"], w["out_norm_bias"], eps)
         return Gated(linear(p, w["w_out"], w.get("b_out")), gate, real)
 

@@ -21,7 +21,7 @@ from tests.ops.strategies import expanded, sliced, transposed
         ((1, 1), 1),
         ((7, 1), 3),
         ((1, 4), 2),
-        ((3, 2), kernels.TRANSPOSING_MIN_COLUMNS),
+        ((3, 2), products.NARROW_COLUMNS + 1),
     ],
 )
 def test_linear_in_both_orders(shape, columns, with_bias, layout):
@@ -84,6 +84,7 @@ def test_a_projection_overwrites_whatever_its_destination_held(columns):
 @pytest.mark.parametrize("layout", [transposed, sliced, expanded])
 @pytest.mark.parametrize("dim", [-2, -1])
 @pytest.mark.parametrize("batch", [(), (1,), (2, 3)])
-def test_a_long_sum_of_float32_factors_in_any_layout(batch, dim, layout):
-    factors = normal((*batch, 3, 13), (*batch, 13, 2), dtype=torch.float32)
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_long_sum_of_float32_factors_in_any_layout(batch, shared, dim, layout):
+    factors = normal((*batch, 3, 13), (13, 2) if shared else (*batch, 13, 2), dtype=torch.float32)
     assert_same_function(product, torch.matmul, *(layout(x, dim % x.ndim) for x in factors))

@@ -79,7 +79,7 @@ def test_no_gradient_is_none(mode, masks):
 @pytest.mark.parametrize("sequences", [3, 14])
 @each_mode(lambda mode: mode.op.name == "outer_product_mean")
 def test_either_order_of_the_outer_product_and_its_projection(mode, sequences, monkeypatch):
-    sizes = SIZES | {"S": sequences, "F": 4, "C": 3}
+    sizes = SIZES | {"S": sequences, "F": 4, "C": 2}
     call = random_call(mode, "trailing", sizes)
     expected = evaluate(call, Call.oracle)
     assert_matches_oracle(evaluate(call), expected)
