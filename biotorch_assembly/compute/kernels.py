@@ -13,6 +13,8 @@ from biotorch_assembly.compute.recording import is_transformed
 ONEDNN_MIN_WORK = 1 << 22
 # oneDNN transposes a column-major left factor first, which only this many columns pay for.
 TRANSPOSING_MIN_COLUMNS = 512
+# MKL is slow to read a transposed matrix of up to this many columns.
+NARROW_COLUMNS = 64
 # With fewer small products than this in a batch, the extra calls cost more than they save.
 MIN_BATCH = 256
 # Torch hands a batch to MKL only from this many multiply-adds per product.
@@ -31,10 +33,10 @@ def cpu_route() -> Literal["onednn", "mkl", "plain"]:
 
 def prefers_onednn(rows: Tensor, right: Tensor) -> bool:
     """Whether oneDNN is the faster library for `rows @ right`, whatever their layout."""
-    products = right.shape[:-2].numel()
     return (
         cpu_route() == "onednn"
-        and rows.numel() * right.shape[-1] >= ONEDNN_MIN_WORK * (2 * products - 1)
+        # A batch takes one call per product, and then a copy.
+        and rows.numel() * right.shape[-1] >= ONEDNN_MIN_WORK * (2 * right.shape[:-2].numel() - 1)
         and rows.is_cpu
         and rows.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)
@@ -70,6 +72,8 @@ def cpu_product(left: Tensor, right: Tensor) -> Tensor:
         return _as_kernel_gradient(left, right)
     if left.ndim == 3 and len(left) >= MIN_BATCH:
         return _many_small(left, right)
+    if right.shape[-1] <= min(NARROW_COLUMNS, left.shape[-2] // 8) and right.stride(-1) != 1:
+        right = right.contiguous()
     return left @ right
 
 

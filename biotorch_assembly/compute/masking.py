@@ -9,7 +9,7 @@ from biotorch_assembly.compute.recording import has_tangent
 
 _INTEGER_OF_BYTES = {4: torch.int32, 8: torch.int64}
 # On less, calling a custom function takes longer than it saves.
-CLEARED_BITS_MIN_ELEMENTS = 1 << 16
+CLEARED_BITS_MIN_ELEMENTS = 1 << 17
 
 
 def keeps_all(keep: Tensor) -> bool:
@@ -29,10 +29,11 @@ def zero_excluded(x: Tensor, keep: Tensor) -> Tensor:
     """
     if keeps_all(keep):
         return x
-    if not x.is_cpu or x.numel() < CLEARED_BITS_MIN_ELEMENTS:
-        return torch.where(_spread(keep, x), x, 0)
-    clear = _ClearBits.apply if _may_be_recorded(x) else _ClearBits.forward
-    return clear(x, _bits(keep, x))
+    if x.is_cpu and not _may_be_recorded(x):
+        return _ClearBits.forward(x, _bits(keep, x))
+    if x.is_cpu and x.numel() >= CLEARED_BITS_MIN_ELEMENTS:
+        return _ClearBits.apply(x, _bits(keep, x))
+    return torch.where(_spread(keep, x), x, 0)
 
 
 def zero_over(x: Tensor, keep: Tensor) -> Tensor:

@@ -9,9 +9,7 @@ from biotorch_assembly.compute import kernels
 from biotorch_assembly.compute.recording import is_recorded
 
 # With fewer elements than this in each factor, torch's own gradients are the quickest.
-ROUTED_MIN_ELEMENTS = 1 << 14
-# MKL is slow to read a transposed matrix of up to this many columns.
-NARROW_COLUMNS = 64
+ROUTED_MIN_ELEMENTS = 1 << 16
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
@@ -64,7 +62,7 @@ def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None)
     if kernels.prefers_onednn(left, right):
         columns = product(left.contiguous(), right)
     else:
-        columns = (left.contiguous() if len(left) <= NARROW_COLUMNS else left) @ right
+        columns = (left.contiguous() if len(left) <= kernels.NARROW_COLUMNS else left) @ right
     return _plus(columns, None if bias is None else bias[:, None]).view(-1, *x.shape[:-1])
 
 
