@@ -11,8 +11,10 @@ from biotorch_assembly.compute.recording import is_transformed
 
 # Below this many multiply-adds, setting up a oneDNN primitive costs more than it saves.
 ONEDNN_MIN_WORK = 1 << 22
-# oneDNN transposes a column-major left factor first, which only this many columns pay for.
-TRANSPOSING_MIN_COLUMNS = 512
+# A column-major left factor must be transposed first, which only this many columns pay for.
+TRANSPOSING_MIN_COLUMNS = 256
+# In a batch, thinner products than this are not worth a call and a copy each.
+BATCHED_MIN_WIDTH = 64
 # MKL is slow to read a transposed matrix of up to this many columns.
 NARROW_COLUMNS = 64
 # With fewer small products than this in a batch, the extra calls cost more than they save.
@@ -35,13 +37,20 @@ def prefers_onednn(rows: Tensor, right: Tensor) -> bool:
     """Whether oneDNN is the faster library for `rows @ right`, whatever their layout."""
     return (
         cpu_route() == "onednn"
-        # A batch takes one call per product, and then a copy.
-        and rows.numel() * right.shape[-1] >= ONEDNN_MIN_WORK * (2 * right.shape[:-2].numel() - 1)
+        and _is_large(rows, right)
         and rows.is_cpu
         and rows.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)
         and not (is_transformed(rows) or is_transformed(right))
     )
+
+
+def _is_large(rows: Tensor, right: Tensor) -> bool:
+    work, products = rows.numel() * right.shape[-1], right.shape[:-2].numel()
+    if products == 1:
+        return work >= ONEDNN_MIN_WORK
+    is_thick = min(rows.shape[-2], *right.shape[-2:]) >= BATCHED_MIN_WIDTH
+    return is_thick and work >= 2 * products * ONEDNN_MIN_WORK
 
 
 def suits_onednn(rows: Tensor, right: Tensor) -> bool:
@@ -53,6 +62,7 @@ def suits_onednn(rows: Tensor, right: Tensor) -> bool:
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """The operator that torch's own compiler calls. Its fused ReLU would turn NaN into 0."""
     bias = None if bias is None else bias.contiguous()
+    x = x[None].contiguous()[0]  # Torch would transpose a matrix on one thread.
     return torch.ops.mkldnn._linear_pointwise(x, _dense(weight).T, bias, "none", [], "")
 
 

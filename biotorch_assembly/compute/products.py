@@ -49,8 +49,9 @@ def product_into(destination: Tensor, left: Tensor, right: Tensor) -> None:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight + bias` over the last axis of `x`, with `weight` as [in, out]."""
     if not kernels.prefers_onednn(x, weight):
-        # matmul would take a strided x as a batch of small products.
-        return _plus((x if x.is_contiguous() else x.flatten(0, -2).view(x.shape)) @ weight, bias)
+        # matmul takes x as a batch of small products if even an axis of length 1 has an odd stride.
+        is_packed = x.is_contiguous() and x.stride(0) * x.shape[0] == x.numel()
+        return _plus((x if is_packed else x.flatten(0, -2).view(x.shape)) @ weight, bias)
     if is_recorded(x, weight, bias) or not kernels.suits_onednn(x, weight):
         return _plus(product(x.flatten(0, -2), weight), bias).view(*x.shape[:-1], -1)
     return kernels.onednn_linear(x, weight, bias)

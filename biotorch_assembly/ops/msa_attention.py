@@ -62,7 +62,7 @@ def _attend(
     def update_rows(w: Tensors, features: Tensor, attention: Tensor) -> Projection:
         v, gate = project(w, features, "w_v", "w_gate")
         gate = sigmoid_over(add_over(gate, w["b_gate"][..., None, None]))
-        gated = multiply_over((v.flatten(2, 3) @ attention.mT).view(v.shape), gate)
+        gated = multiply_over(product(v.flatten(2, 3), attention.mT).view(v.shape), gate)
         return Projection(gated.flatten(1, 2).movedim(1, 3), w["w_out"], w["b_out"])
 
     def by_sequences(pattern: str, function: Callable[..., Piece], other: Tensor) -> Tensor:

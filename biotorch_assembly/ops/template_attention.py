@@ -13,7 +13,7 @@ from biotorch_assembly.compute.masking import (
     zero_for_backward,
     zero_over,
 )
-from biotorch_assembly.compute.products import linear_channels_first, product
+from biotorch_assembly.compute.products import linear, product
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_MASK, pair_spec
@@ -114,7 +114,8 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
     # arithmetic hardly grows with T.
     folded = {
         "w_q": parameters["w_q"].flatten(1) * head_dim**-0.5,
-        **{name: parameters[name].permute(1, 2, 0).contiguous() for name in ("w_k", "w_v")},
+        "w_k": parameters["w_k"].permute(1, 2, 0).contiguous(),
+        "w_v": parameters["w_v"].transpose(0, 1),
     }
 
     def attend(
@@ -125,16 +126,17 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
         template = template if template.stride(-1) == 1 else template.contiguous()
         template = zero_excluded(template, usable).transpose(0, 1).flatten(1, 3)
         template = template.transpose(0, 1)  # [P,T,Ct]
-        q = linear_channels_first(zero_for_backward(query, occupied), w["w_q"])
-        q = zero_over(q, occupied[None]).view(heads, head_dim, -1)
-        probe = product(q.mT, w["w_k"]).transpose(0, 1)  # [P,H,Ct]
+        q = zero_over(linear(zero_for_backward(query, occupied), w["w_q"]), occupied)
+        probe = product(q.view(-1, heads, head_dim).transpose(0, 1), w["w_k"]).transpose(
+            0, 1
+        )  # [P,H,Ct]
         logits = product(probe, template.mT).permute(2, 0, 1)  # [T,P,H]
         del probe
         keep = usable.transpose(0, 1).reshape(len(logits), -1, 1)
         weights = masked_softmax(logits, keep, dim=0).movedim(0, 2).contiguous()  # [P,H,T]
-        mixed = product(weights, template)  # [P,H,Ct]
-        values = product(w["w_v"], mixed.movedim(0, 2)).flatten(0, 1).T  # [P,H·V]
-        values, weights = (x.unflatten(0, occupied.shape) for x in (values, weights))
+        mixed = product(weights, template).transpose(0, 1)  # [H,P,Ct]
+        values = product(mixed, w["w_v"]).transpose(0, 1).reshape(*occupied.shape, -1)
+        weights = weights.unflatten(0, occupied.shape)
         return Projection(values, w["w_out"], w["b_out"], occupied), weights
 
     usable = _usable(masks)

@@ -23,4 +23,5 @@ def route(request, monkeypatch, cleared_bits):
     monkeypatch.setattr(products, "ROUTED_MIN_ELEMENTS", 1)
     monkeypatch.setattr(norms, "FEWER_PASSES_MIN_ELEMENTS", 1)
     monkeypatch.setattr(triangle_attention, "MANY_LOGITS", 1)
+    monkeypatch.setattr(kernels, "BATCHED_MIN_WIDTH", 1)
     return request.param
