@@ -58,7 +58,7 @@ def parse(arguments: list[str] | None) -> Namespace:
     )
     add("--trials", action="store_true", help="print each peer's trial time to stderr")
     add("--seconds", type=float, default=1.5, help="of turns per row; default: %(default)s")
-    add("--rounds", type=int, default=1, help="the fewest turns per row; default: %(default)s")
+    add("--rounds", type=int, default=3, help="the fewest turns per row; default: %(default)s")
     add("--threads", type=int, default=torch.get_num_threads())
     add("--device", choices=["cpu", "cuda"], default="cpu")
     settings = parser.parse_intermixed_args(arguments)

@@ -79,6 +79,11 @@ def _attention_work(s: Sizes) -> float:
     return s.N**2 * s.H * s.D * (5 * s.C + 2 * s.N)
 
 
+def _outer_work(s: Sizes) -> float:
+    either_order = s.N * s.F * (s.S + s.C), s.S * s.C * (s.N + s.F)
+    return s.N * s.F * (2 * s.S * s.Cm + min(either_order))
+
+
 def _trunk_work(s: Sizes) -> float:
     return s.depth * (2 * _multiplication_work(s) + 2 * _attention_work(s) + 8 * (s.N * s.C) ** 2)
 
@@ -169,7 +174,7 @@ SUBJECTS = {
         lambda s: {"msa_channels": s.Cm, "channels": s.C, "hidden_channels": s.F},
         {"Cm": 256, "C": 128, "F": 32},
         {"msa": "B S N Cm", "msa_mask": "B S N", "pair_mask": "B N N"},
-        lambda s: 2 * s.S * s.N * s.Cm * s.F + (s.N * s.F) ** 2 * (s.S + s.C),
+        _outer_work,
         [{"S": 128, "N": 128}, {"S": 128, "N": 384}],
         (2, 1.5),
     ),

@@ -36,7 +36,6 @@ class Entrant(NamedTuple):
 class Inspection(NamedTuple):
     samples: Tensors
     """Of the results and the input gradients."""
-    seconds: float
     peak: int
     result_bytes: int
 
@@ -107,11 +106,11 @@ class Contest:
 
         mine, other = (self._inspect(side) for side in pair)
         row.disagreements = disagreements(mine.samples, other.samples)
-        row.peaks, first = [mine.peak, other.peak], [[mine.seconds, other.seconds]]
+        row.peaks = [mine.peak, other.peak]
         moved = mine.result_bytes + sum(x.nbytes for x in tensors.values())
         row.moved_bytes = moved * (2 if case.backward else 1)
         timers = [partial(side.seconds, *self.arguments) for side in pair]
-        rounds = meters.take_turns(timers, self.settings.seconds, self.settings.rounds, first)
+        rounds = meters.take_turns(timers, self.settings.seconds, self.settings.rounds)
         row.rounds, row.seconds = len(rounds), meters.medians(rounds)
         row.gain = median(b / a for a, b in rounds)
 
@@ -176,13 +175,13 @@ class Contest:
         call = partial(meters.timed, partial(side.run, *self.arguments))
         ((results, gradients), seconds), peak = meters.with_peak(call, self.settings.device)
         if cold and seconds < SLOW_SECONDS:
-            # What is loaded on first use, and an emptied heap, would weigh on so short a call.
-            return self._inspect(side, False)._replace(seconds=side.seconds(*self.arguments))
+            # What is loaded on first use would weigh on the memory of so small a call.
+            return self._inspect(side, False)
         output = self.case.subject.output
         named = {**results, output: self._masked(results[output].detach())}
         named |= {f"gradient of {name}": x for name, x in zip(self.leaves, gradients, strict=True)}
         samples = {name: _sample(x.detach()) for name, x in named.items()}
-        return Inspection(samples, seconds, peak, sum(x.nbytes for x in results.values()))
+        return Inspection(samples, peak, sum(x.nbytes for x in results.values()))
 
 
 def _sample(x: Tensor) -> Tensor:

@@ -63,13 +63,10 @@ def _status(key: str) -> int:
 
 
 def take_turns(
-    timers: Sequence[Callable[[], float]],
-    seconds: float,
-    at_least: int = 1,
-    earlier: Sequence[Sequence[float]] = (),
+    timers: Sequence[Callable[[], float]], seconds: float, at_least: int = 1
 ) -> list[Sequence[float]]:
     """Rounds of each timer in turn, until they add up to `seconds`."""
-    rounds = list(earlier)
+    rounds: list[Sequence[float]] = []
     while len(rounds) < at_least or (sum(map(sum, rounds)) < seconds and len(rounds) < MAX_ROUNDS):
         rounds.append([timer() for timer in timers])
     return rounds
