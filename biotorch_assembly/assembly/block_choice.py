@@ -102,9 +102,14 @@ def _runs(step: Step) -> str:
     return step.op.name if step.op else step.published or "this pipeline"
 
 
-def _command(block: Block) -> str:
+def choosing_words(block: Block) -> list[str]:
+    """The command-line arguments that run this block of its file."""
     choice = f"{'pipeline' if block.steps else 'op'}={block.entry.runs_as[0]}"
-    return choice + f" prefix={block.name}" * bool(block.name)
+    return [choice, f"prefix={block.name}"] if block.name else [choice]
+
+
+def _command(block: Block) -> str:
+    return " ".join(choosing_words(block))
 
 
 def _listed(blocks: Sequence[Block]) -> str:

@@ -4,7 +4,12 @@ import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from biotorch_assembly.assembly.block_choice import families, family_name, without_rounds
+from biotorch_assembly.assembly.block_choice import (
+    choosing_words,
+    families,
+    family_name,
+    without_rounds,
+)
 from biotorch_assembly.assembly.published import Part, own_config
 from biotorch_assembly.cli.commands._shared import command_parser, path
 from biotorch_assembly.cli.terminal import print_table, say
@@ -77,8 +82,8 @@ def _show_block(typed: str, block: Block) -> None:
     for text, steps in sizes.items():
         if text:
             say(f"  {', '.join(steps)}: {text}" if block.steps else f"  {text}")
-    words = [f"{'pipeline' if block.steps else 'op'}={block.entry.runs_as[0]}", f"weights={typed}"]
-    words += [f"prefix={block.name}"] * bool(block.name) + ["inputs=random"]
+    choice, *prefix = choosing_words(block)
+    words = [choice, f"weights={typed}", *prefix, "inputs=random"]
     program = "biotorch-assembly" if sys.argv[0].endswith("biotorch-assembly") else "python run.py"
     say(f"  {program} {shlex.join(words)} {_pairs(to_fill_in.items())}".rstrip())
 
