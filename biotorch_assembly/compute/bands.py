@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from biotorch_assembly.compute.in_place import add_to_product
 from biotorch_assembly.compute.masking import any_kept, keeps_all, logit_penalty
 from biotorch_assembly.compute.products import product
 
@@ -57,7 +58,7 @@ def band_attention(
 
     mixes, weights = [], []
     for query, key, value in zip(blocked(q).unbind(3), spans(keys), spans(values), strict=True):
-        by_key = product(query, key).add_(penalty).softmax(-1)
+        by_key = add_to_product(product(query, key), penalty).softmax(-1)
         mixes.append(product(by_key, value.mT))
         if keep_weights:
             weights.append(by_key.flatten(2).unfold(2, slots, span + 1))

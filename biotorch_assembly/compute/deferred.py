@@ -4,6 +4,7 @@ Going forward it can be written straight into the result. Going backward it is n
 its gradients follow from its factors.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -25,12 +26,39 @@ from biotorch_assembly.compute.products import (
 Gradients = Iterator[tuple[Tensor, Tensor]]
 
 
-@dataclass(frozen=True)
-class Deferred:
-    """`product(left, right)`."""
+class Deferred(ABC):
+    @property
+    @abstractmethod
+    def shape(self) -> torch.Size: ...
 
+    @property
+    @abstractmethod
+    def like(self) -> Tensor:
+        """A tensor with the result's dtype and device."""
+
+    @abstractmethod
+    def compute(self) -> Tensor: ...
+
+    @abstractmethod
+    def write(self, destination: Tensor) -> None: ...
+
+    @abstractmethod
+    def gradients(self, gradient: Tensor) -> Gradients:
+        """Each factor that autograd tracks, with its gradient."""
+
+
+@dataclass(frozen=True)
+class _OfTwo(Deferred):
     left: Tensor
     right: Tensor
+
+    @property
+    def like(self) -> Tensor:
+        return self.left
+
+
+class Product(_OfTwo):
+    """`product(left, right)`."""
 
     @property
     def shape(self) -> torch.Size:
@@ -43,7 +71,6 @@ class Deferred:
         product_into(destination, self.left, self.right)
 
     def gradients(self, gradient: Tensor) -> Gradients:
-        """Each factor that autograd tracks, with its gradient laid out as the factor is."""
         if self.left.requires_grad:
             yield self.left, left_gradient(self.left, self.right, gradient)
         if self.right.requires_grad:
@@ -51,7 +78,7 @@ class Deferred:
 
 
 @dataclass(frozen=True)
-class Projection(Deferred):
+class Projection(Product):
     """`linear(left, right, bias)`, and zero outside `keep`."""
 
     bias: Tensor | None = None
@@ -79,7 +106,7 @@ class Projection(Deferred):
 
 
 @dataclass(frozen=True)
-class Gated(Deferred):
+class Gated(_OfTwo):
     """`left * right` of two temporaries of one shape, and zero outside `keep`."""
 
     keep: Tensor
@@ -108,9 +135,9 @@ class Transposed(Deferred):
     inner: Deferred
     dims: tuple[int, int]
 
-    @classmethod
-    def of(cls, inner: Deferred, *dims: int) -> "Transposed":
-        return cls(inner.left, inner.right, inner, (dims[0], dims[1]))
+    @property
+    def like(self) -> Tensor:
+        return self.inner.like
 
     @property
     def shape(self) -> torch.Size:

@@ -7,9 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
+from biotorch_assembly.compute.modes import is_transformed
+
 
 def add_over(x: Tensor, other: Tensor | float) -> Tensor:
     return x + other if torch.is_grad_enabled() else x.add_(other)
+
+
+def add_to_product(x: Tensor, other: Tensor | None) -> Tensor:
+    """A matrix product is no view and its gradients do not need it, so autograd copies nothing."""
+    if other is None:
+        return x
+    return x + other if is_transformed(other) else x.add_(other)
 
 
 def multiply_over(x: Tensor, other: Tensor | float) -> Tensor:

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
-from biotorch_assembly.compute.recording import is_transformed
-
 # Below this many multiply-adds, setting up a oneDNN primitive costs more than it saves.
 ONEDNN_MIN_WORK = 1 << 22
 # A column-major left factor must be transposed first, which only this many columns pay for.
@@ -41,7 +39,6 @@ def prefers_onednn(rows: Tensor, right: Tensor) -> bool:
         and rows.is_cpu
         and rows.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)
-        and not (is_transformed(rows) or is_transformed(right))
     )
 
 
@@ -98,7 +95,8 @@ def _as_kernel_gradient(left: Tensor, right: Tensor) -> Tensor:
     """A sum of many outer products is the gradient of a 1x1 convolution's kernel."""
     x, gradient = (m.contiguous()[None, :, None].permute(0, 3, 1, 2) for m in (right, left.T))
     # Dilation changes nothing for a 1x1 kernel, but keeps one thread off torch's slow path.
-    return conv2d_weight(x, (len(left), right.shape[1], 1, 1), gradient, dilation=2).flatten(1)
+    shape = len(left), right.shape[1]
+    return conv2d_weight(x, (*shape, 1, 1), gradient, dilation=2).reshape(shape)
 
 
 def _many_small(left: Tensor, right: Tensor) -> Tensor:

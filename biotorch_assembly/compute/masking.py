@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from biotorch_assembly.compute.recording import has_tangent
+from biotorch_assembly.compute.modes import is_tracked, is_transformed
 
 _INTEGER_OF_BYTES = {4: torch.int32, 8: torch.int64}
 # On less, calling a custom function takes longer than it saves.
@@ -29,16 +29,17 @@ def zero_excluded(x: Tensor, keep: Tensor) -> Tensor:
     """
     if keeps_all(keep):
         return x
-    if x.is_cpu and not _may_be_recorded(x):
-        return _ClearBits.forward(x, _bits(keep, x))
-    if x.is_cpu and x.numel() >= CLEARED_BITS_MIN_ELEMENTS:
-        return _ClearBits.apply(x, _bits(keep, x))
+    if x.is_cpu and not is_transformed(x):
+        if not is_tracked(x):
+            return _ClearBits.forward(x, _bits(keep, x))
+        if x.numel() >= CLEARED_BITS_MIN_ELEMENTS:
+            return _ClearBits.apply(x, _bits(keep, x))
     return torch.where(_spread(keep, x), x, 0)
 
 
 def zero_over(x: Tensor, keep: Tensor) -> Tensor:
     """`zero_excluded` for a temporary, which it reuses if it can."""
-    if not x.is_cpu or _may_be_recorded(x):
+    if not x.is_cpu or torch.is_grad_enabled() or is_transformed(x):
         return zero_excluded(x, keep)
     if not keeps_all(keep):
         bits = _bits(keep, x)
@@ -52,10 +53,6 @@ def zero_for_backward(x: Tensor, keep: Tensor) -> Tensor:
     Going forward, NaN stays in its position. Only a weight's gradient sums over positions.
     """
     return zero_excluded(x, keep) if torch.is_grad_enabled() else x
-
-
-def _may_be_recorded(x: Tensor) -> bool:
-    return torch.is_grad_enabled() or has_tangent(x)
 
 
 def _spread(keep: Tensor, x: Tensor) -> Tensor:
@@ -84,6 +81,8 @@ def masked_softmax(logits: Tensor, keep: Tensor, dim: int) -> Tensor:
 class _ClearBits(torch.autograd.Function):
     """`torch.where(keep, x, 0)` as a bitwise and, which the CPU vectorises: 4x faster."""
 
+    generate_vmap_rule = True
+
     @staticmethod
     def forward(x: Tensor, bits: Tensor) -> Tensor:
         cleared = torch.empty_like(x)
@@ -96,10 +95,6 @@ class _ClearBits(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        if torch.is_grad_enabled():  # For second derivatives and `torch.func`.
+        if torch.is_grad_enabled() or is_transformed(gradients[0]):
             return torch.where(ctx.bits != 0, gradients[0], 0), None
         return _ClearBits.forward(gradients[0], ctx.bits), None
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
-        return torch.where(ctx.bits != 0, tangents[0], 0)

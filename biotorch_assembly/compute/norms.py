@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from biotorch_assembly.compute.in_place import multiply_over
-from biotorch_assembly.compute.recording import is_recorded
+from biotorch_assembly.compute.modes import is_tracked, is_transformed
 
 # On less, the calls take longer than the passes that they save.
 FEWER_PASSES_MIN_ELEMENTS = 1 << 16
@@ -15,14 +15,18 @@ FEWER_PASSES_MIN_ELEMENTS = 1 << 16
 
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float) -> Tensor:
     """`(x - mean) / sqrt(variance + eps) * scale + bias`, with the population variance."""
+    # Torch's kernel gets derivatives of a forward derivative wrong, and one channel's gradient,
+    # which is 0, as noise.
+    if x.shape[-1] == 1 or is_transformed(x, scale, bias):
+        return rms_norm(x - x.mean(-1, keepdim=True), eps) * scale + bias
     return functional.layer_norm(x, x.shape[-1:], scale, bias, eps)
 
 
 def rms_norm(x: Tensor, eps: float) -> Tensor:
     """`x / sqrt(mean(x²) + eps)`."""
-    if not x.is_cpu or x.numel() < FEWER_PASSES_MIN_ELEMENTS:
+    if not x.is_cpu or x.numel() < FEWER_PASSES_MIN_ELEMENTS or is_transformed(x):
         return functional.rms_norm(x, x.shape[-1:], eps=eps)
-    return (_RmsNorm.apply if is_recorded(x) else _RmsNorm.forward)(x, eps)[0]
+    return (_RmsNorm.apply if is_tracked(x) else _RmsNorm.forward)(x, eps)[0]
 
 
 class _RmsNorm(torch.autograd.Function):
@@ -39,7 +43,6 @@ class _RmsNorm(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
         ctx.save_for_backward(*output)
-        ctx.save_for_forward(*output)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
@@ -47,9 +50,3 @@ class _RmsNorm(torch.autograd.Function):
         along = (of_normed * normed).sum(-1, keepdim=True) + of_factor * factor
         across = torch.addcmul(of_normed, normed, along, value=-1 / normed.shape[-1])
         return multiply_over(across, factor), None
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor) -> tuple[Tensor, Tensor]:
-        normed, factor = ctx.saved_tensors
-        along = (tangents[0] * normed).mean(-1, keepdim=True)
-        return (tangents[0] - normed * along) * factor, -along * factor.square()

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from biotorch_assembly.compute import kernels
-from biotorch_assembly.compute.recording import is_recorded
+from biotorch_assembly.compute.in_place import add_to_product
+from biotorch_assembly.compute.modes import is_tracked, is_transformed
 
 # With fewer elements than this in each factor, torch's own gradients are the quickest.
 ROUTED_MIN_ELEMENTS = 1 << 16
@@ -14,9 +15,10 @@ ROUTED_MIN_ELEMENTS = 1 << 16
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right`. The leading axes are equal, or `right` has none."""
-    if not left.is_cpu or max(left.numel(), right.numel()) < ROUTED_MIN_ELEMENTS:
+    is_small = max(left.numel(), right.numel()) < ROUTED_MIN_ELEMENTS
+    if is_small or not left.is_cpu or is_transformed(left, right):
         return left @ right
-    return (_Product.apply if is_recorded(left, right) else kernels.cpu_product)(left, right)
+    return (_Product.apply if is_tracked(left, right) else kernels.cpu_product)(left, right)
 
 
 def left_gradient(left: Tensor, right: Tensor, gradient: Tensor) -> Tensor:
@@ -51,9 +53,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not kernels.prefers_onednn(x, weight):
         # matmul takes x as a batch of small products if even an axis of length 1 has an odd stride.
         is_packed = x.is_contiguous() and x.stride(0) * x.shape[0] == x.numel()
-        return _plus((x if is_packed else x.flatten(0, -2).view(x.shape)) @ weight, bias)
-    if is_recorded(x, weight, bias) or not kernels.suits_onednn(x, weight):
-        return _plus(product(x.flatten(0, -2), weight), bias).view(*x.shape[:-1], -1)
+        return add_to_product((x if is_packed else x.flatten(0, -2).view(x.shape)) @ weight, bias)
+    factors = x, weight, bias
+    if is_tracked(*factors) or is_transformed(*factors) or not kernels.suits_onednn(x, weight):
+        return add_to_product(product(x.flatten(0, -2), weight), bias).view(*x.shape[:-1], -1)
     return kernels.onednn_linear(x, weight, bias)
 
 
@@ -64,20 +67,16 @@ def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None)
         columns = product(left.contiguous(), right)
     else:
         columns = (left.contiguous() if len(left) <= kernels.NARROW_COLUMNS else left) @ right
-    return _plus(columns, None if bias is None else bias[:, None]).view(-1, *x.shape[:-1])
+    return add_to_product(columns, None if bias is None else bias[:, None]).view(-1, *x.shape[:-1])
 
 
 def linear_into(destination: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     if destination.is_contiguous() and not kernels.suits_onednn(x, weight):
-        _plus(torch.mm(x.flatten(0, -2), weight, out=destination.flatten(0, -2)), bias)
+        add_to_product(torch.mm(x.flatten(0, -2), weight, out=destination.flatten(0, -2)), bias)
     elif bias is None:
         destination.copy_(linear(x, weight))
     else:
         torch.add(linear(x, weight), bias, out=destination)
-
-
-def _plus(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x if bias is None else x.add_(bias)
 
 
 class _Product(torch.autograd.Function):
@@ -91,7 +90,6 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
         ctx.save_for_backward(*inputs)
-        ctx.save_for_forward(*inputs)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
@@ -103,8 +101,3 @@ class _Product(torch.autograd.Function):
             left_gradient(left, right, gradient) if ctx.needs_input_grad[0] else None,
             right_gradient(left, right, gradient) if ctx.needs_input_grad[1] else None,
         )
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
-        left, right = ctx.saved_tensors
-        return tangents[0] @ right + left @ tangents[1]

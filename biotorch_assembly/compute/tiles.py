@@ -86,7 +86,8 @@ class Result:
         if self.tensor is None:
             self.tensor = self._new(piece)
         place = cut(self.tensor, self.label, box)
-        if any(part.start for axis, part in box.items() if axis not in self.label):
+        is_later_term = any(part.start for axis, part in box.items() if axis not in self.label)
+        if is_later_term:
             place.add_(computed(piece))
         elif isinstance(piece, Tensor):
             place.copy_(piece)
@@ -100,7 +101,7 @@ class Result:
         if self.spare is not None and self.spare.numel() == math.prod(shape):
             tensor = self.spare.view(shape).detach()
         else:
-            tensor = new_result(piece if isinstance(piece, Tensor) else piece.left, shape)
+            tensor = new_result(piece if isinstance(piece, Tensor) else piece.like, shape)
         for margin in self.grid.margins:
             if all(axis in self.label for axis in margin):
                 cut(tensor, self.label, margin).zero_()

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from biotorch_assembly.compute.deferred import Piece, computed
 from biotorch_assembly.compute.heap import keep_tiles_on_heap
-from biotorch_assembly.compute.recording import has_tangent, is_transformed
+from biotorch_assembly.compute.modes import is_tracked, is_transformed, without_autocast
 from biotorch_assembly.compute.tiles import Box, Grid, Result, cut
 
 # The size of a tile's widest temporary. Fixed, so that results never depend on timing or load.
@@ -56,25 +56,21 @@ def tiled(
             calls need.
         at_least: The number of positions that a tile must hold.
         within: Masks by their labels, which start with `b`. Past a mask's last True entry along an
-            axis, `function` must give zeros and ignore its arguments: there it may not
-            be run. A capital letter names an axis that is only cropped in this way.
+            axis, `function` must give zeros and ignore its arguments: there it may not be run. A
+            capital letter names an axis that is only cropped in this way.
         spare: A contiguous temporary that the first result may overwrite, if autograd is off.
     """
     labels, result_labels = _parsed(pattern)
-    first = tensors[0]
+    first, floats = tensors[0], next(x for x in tensors if x.is_floating_point())
     keep_tiles_on_heap()
     arguments = [*tensors, *weights.values()]
     task = _Task(function, list(weights), [*labels, *[""] * len(weights)], result_labels)
-    positions = positions_per_tile(width * first.element_size(), at_least, first.device)
+    positions = positions_per_tile(width * floats.element_size(), at_least, first.device)
     cuttable = (first.shape[dim] for dim, axis in enumerate(labels[0]) if axis.islower())
     count = math.prod(cuttable) / positions
 
-    is_tracked = torch.is_grad_enabled() and any(x.requires_grad for x in arguments)
-    if is_tracked and count < MIN_RECOMPUTED_TILES:
-        return task.whole(*arguments)
-    if count < MIN_CROPPED_TILES and not torch.is_grad_enabled():
-        return task.whole(*arguments)
-    if any(is_transformed(x) or has_tangent(x) for x in arguments):
+    tracked = is_tracked(*arguments)
+    if (tracked and count < MIN_RECOMPUTED_TILES) or is_transformed(*arguments):
         return task.whole(*arguments)
 
     # A GPU would have to stop to tell where the padding starts.
@@ -84,7 +80,7 @@ def tiled(
         if count >= MIN_CROPPED_TILES and mask.is_cpu and not _ends_in_true(mask)
     }
     grid = Grid(labels[0], first.shape, positions, padded)
-    if is_tracked:
+    if tracked:
         return _Recomputed.apply(task, grid, *arguments)
     with torch.no_grad():
         return task.forward(grid, arguments, spare)
@@ -95,7 +91,8 @@ def once_if_small(
 ) -> tuple[Tensor, Callable[..., Tensor]]:
     """For a first step that several tiled stages share: a tensor, and what each tile applies to it.
 
-    Each stage repeats the step rather than keep a large result. A small one is computed here.
+    A large `x` comes back as it is, with `function`: each stage repeats the step rather than keep
+    its result. For a small one, that result comes back, with a function that does nothing.
     """
     if x.numel() > positions_per_tile(x.element_size(), 1, x.device):
         return x, function
@@ -215,6 +212,6 @@ class _Recomputed(torch.autograd.Function):
         backward = partial(ctx.task.backward, ctx.grid)
         if torch.is_grad_enabled():
             backward = ctx.task.differentiable_backward
-        with torch.autocast(arguments[0].device.type, enabled=False):
+        with without_autocast(arguments[0].device):
             found = dict(zip(wanted, backward(arguments, wanted, cotangents), strict=True))
         return None, None, *map(found.get, range(len(arguments)))

@@ -107,14 +107,16 @@ def apply_layer(
         rolled = u.roll(head_dim // 2, -1)
         return multiply_over(u, cos[:, :, None]).addcmul_(rolled, torch.cat([-low, high], -1))
 
-    def keys_and_values(w: Tensors, *tile: Tensor) -> tuple[Tensor, Tensor, Projection]:
-        x, condition, cos, sin = (zero_excluded(tensor, tile[4]) for tensor in tile[:4])
+    def keys_and_values(
+        w: Tensors, usable: Tensor, *payloads: Tensor
+    ) -> tuple[Tensor, Tensor, Projection]:
+        x, condition, cos, sin = (zero_excluded(tensor, usable) for tensor in payloads)
         y = modulate(x, *linear(silu(condition), w["w_mod_in"]).chunk(2, -1))
         return y, rotate(rms_norm(by_head(y, w["w_k"]), eps), cos, sin), Projection(y, w["w_v"])
 
     def attend(w: Tensors, *tile: Tensor) -> list[Tensor]:
-        usable, y, atom, key_index, window_mask, keys, values, key_valid = tile[4:]
-        x, condition, cos, sin = (zero_excluded(tensor, usable) for tensor in tile[:4])
+        usable, y, atom, key_index, window_mask, keys, values, key_valid, *payloads = tile
+        x, condition, cos, sin = (zero_excluded(tensor, usable) for tensor in payloads)
         scale = head_dim**-0.5
         q = rotate(rms_norm(by_head(y, w["w_q"]), eps), cos * scale, sin * scale)
         attend_to = _slots(atom, key_index.long(), window_mask, usable, key_valid, radius)
@@ -132,13 +134,12 @@ def apply_layer(
     width = max(4 * channels, heads * structure["key_index"].shape[-1])
     by_atoms = partial(tiled, width=width, within={"ba": valid})
     y, k, v = by_atoms(
-        "ba, ba, ba, ba, ba -> ba, ba, ba", keys_and_values, weights, *per_atom, valid
+        "ba, ba, ba, ba, ba -> ba, ba, ba", keys_and_values, weights, valid, *per_atom
     )
     results = by_atoms(
-        "ba, ba, ba, ba, ba, ba, a, ba, ba, b, b, b -> ba" + ", b.a" * keep_attention,
+        "ba, ba, a, ba, ba, b, b, b, ba, ba, ba, ba -> ba" + ", b.a" * keep_attention,
         attend,
         weights,
-        *per_atom,
         valid,
         y,
         torch.arange(valid.shape[1], device=valid.device),
@@ -147,6 +148,7 @@ def apply_layer(
         k,
         v,
         valid,
+        *per_atom,
     )
     return dict(zip(("hidden", "attention"), results, strict=False))
 

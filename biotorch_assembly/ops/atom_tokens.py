@@ -96,8 +96,8 @@ def token_pooling(
         # On CUDA, index_add_ sums in a different order each time and index_put_ does not.
         return total.index_put_((row,), x, accumulate=True)
 
-    count = per_token(usable[..., None].to(projected.dtype))
-    return (per_token(projected) / count.clamp(min=1)).unflatten(0, (-1, tokens))
+    count = per_token(usable[..., None].to(projected.dtype)).view(-1, tokens, 1)
+    return per_token(projected).unflatten(0, (-1, tokens)) / count.clamp(min=1)
 
 
 def _token_rows(atom_to_token: Tensor, valid: Tensor, tokens: int) -> tuple[Tensor, Tensor]:

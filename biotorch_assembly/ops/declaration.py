@@ -7,10 +7,10 @@ from functools import cached_property, reduce, wraps
 from operator import or_
 from typing import Any, ParamSpec, TypeVar
 
-import torch
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from torch import Tensor
 
+from biotorch_assembly.compute.modes import without_autocast
 from biotorch_assembly.errors import AssemblyError, prefixed
 from biotorch_assembly.ops.signature import ARGUMENT_KINDS, Options, Signature, Tensors
 from biotorch_assembly.ops.validation import check_tensors
@@ -113,10 +113,7 @@ class Op:
             held = tensors["parameters"]
             tensors["parameters"] = {name: held[name] for name in signature.held_by("parameters")}
         function = self.with_extras if extras and self.with_extras else self.function
-        if device.type == "meta" or not torch.is_autocast_enabled(device.type):
-            return function(**tensors, **options)
-        # Results keep the dtype of the arguments, also inside a caller's mixed-precision region.
-        with torch.autocast(device.type, enabled=False):
+        with without_autocast(device):
             return function(**tensors, **options)
 
     def run(self, tensors: Tensors, options: Options, wanted: Collection[str]) -> Tensors:

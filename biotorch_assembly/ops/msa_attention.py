@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.deferred import Deferred, Piece, Projection
+from biotorch_assembly.compute.deferred import Piece, Product, Projection
 from biotorch_assembly.compute.in_place import add_over, multiply_over, sigmoid_over
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear, linear_channels_first, product
@@ -55,9 +55,9 @@ def _attend(
     def sequence_logits(w: Tensors, features: Tensor, probe: Tensor) -> Tensor:
         return product(probe, normalised(w, features).movedim(1, 3)).movedim(1, 3)
 
-    def residue_logits(w: Tensors, features: Tensor, r: Tensor) -> Deferred:
+    def residue_logits(w: Tensors, features: Tensor, r: Tensor) -> Product:
         q, k = project(w, features, "w_q", "w_k")
-        return Deferred(multiply_over(q, r[:, :, None]).flatten(2, 3).mT, k.flatten(2, 3))
+        return Product(multiply_over(q, r[:, :, None]).flatten(2, 3).mT, k.flatten(2, 3))
 
     def update_rows(w: Tensors, features: Tensor, attention: Tensor) -> Projection:
         v, gate = project(w, features, "w_v", "w_gate")

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.deferred import Deferred, Piece, Projection
+from biotorch_assembly.compute.deferred import Piece, Product, Projection
 from biotorch_assembly.compute.masking import zero_over
 from biotorch_assembly.compute.products import product
 from biotorch_assembly.compute.tiling import tiled
@@ -36,7 +36,7 @@ InputBias = Annotated[bool, Field(description="Whether `a` and `b` have biases."
         },
         masks={"msa_mask": Spec("B S N", short_axes="B S"), "pair_mask": PAIR_MASK},
         outputs={"update": pair_spec("C")},
-        scratch={"projections": "B S N 2*F"},
+        scratch={"projections": "B S N 3*F"},
     ),
     when={("bias", True): signature(parameters={"b_a": "F", "b_b": "F"})},
     sizes={
@@ -82,7 +82,7 @@ def outer_product_mean(
     def outer_first(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Piece:
         # With j innermost, the outer products of a row are one matrix, and need no reordering.
         outer = product(a.flatten(2).mT, b.flatten(2)).view(len(a), a.shape[2], hidden**2, -1)
-        return Deferred(outer.mT, w["w_out"])
+        return Product(outer.mT, w["w_out"])
 
     def projection_first(w: Tensors, _: Tensor, a: Tensor, b: Tensor) -> Piece:
         w_out = w["w_out"].view(hidden, hidden, channels)
@@ -102,7 +102,7 @@ def outer_product_mean(
     count = present.mT @ present
 
     # The multiply-adds of either order, per pair and hidden channel. Projecting b counts twice,
-    # since its result must be reordered.
+    # since its result must be reordered. That result serves all i, which is then left uncut.
     if sequences * channels * (1 + 2 * hidden / residues) < hidden * (sequences + channels):
         order, i, width = projection_first, "I", channels * max(residues, sequences * hidden)
     else:

@@ -59,8 +59,7 @@ def sequence_pair_embedding(parameters: Tensors, masks: Tensors, structure: Tens
         return zero_over(query, real)
 
     number = torch.arange(aatype.shape[1], device=aatype.device)
-    # The first tensor is bool, so the width is in bytes.
-    width = relative[0].nbytes
+    width = relative.shape[1]
     pattern = "bij, bi, bj, i, j -> bij"
     return tiled(
         pattern, embed, {"relative": relative}, real, left, right, number, number, width=width

@@ -38,7 +38,7 @@ def fold_templates(activations: Tensors, masks: Tensors) -> tuple[Tensor, Tensor
     """
     template_mask, pair_mask = masks["template_mask"], masks["pair_mask"]
     live = template_mask & real_pairs(pair_mask)[:, None]
-    folded = _own_copy(activations["template"], live).flatten(0, 1)
+    folded = _own_copy(activations["template"].flatten(0, 1), live.flatten(0, 1))
     return folded, (template_mask & pair_mask[:, None]).flatten(0, 1), live
 
 

@@ -92,10 +92,8 @@ def template_pair_features(
     both = usable[..., :, None] & usable[..., None, :]
     side_i = factors(TYPE_OF_I, TYPE_OF_J), beta.double(), atoms
     side_j = factors(TYPE_OF_J, TYPE_OF_I), *side_i[1:]
-    # The first tensor is bool, so the width is in bytes.
-    width = CHANNELS * atoms.element_size()
     pattern = "btij, bti, bti, bti, btj, btj, btj -> btij"
-    return tiled(pattern, describe, {}, both, *side_i, *side_j, width=width)[0]
+    return tiled(pattern, describe, {}, both, *side_i, *side_j, width=CHANNELS)[0]
 
 
 def _bin(x: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:

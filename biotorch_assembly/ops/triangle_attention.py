@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from biotorch_assembly.compute.deferred import Piece, Projection, Transposed
-from biotorch_assembly.compute.in_place import multiply_over, sigmoid_over
+from biotorch_assembly.compute.in_place import add_to_product, multiply_over, sigmoid_over
 from biotorch_assembly.compute.masking import (
     any_kept,
     keeps_all,
@@ -16,8 +16,8 @@ from biotorch_assembly.compute.masking import (
     zero_excluded,
     zero_over,
 )
+from biotorch_assembly.compute.modes import is_transformed
 from biotorch_assembly.compute.products import linear, linear_channels_first, product
-from biotorch_assembly.compute.recording import has_tangent
 from biotorch_assembly.compute.tiling import once_if_small, tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
@@ -71,7 +71,7 @@ def _attend(
         logit_bias = _logit_bias(keep, *tile[3:])
         # The CPU's fused attention has no gradient for a bias, and none has forward mode.
         is_recorded = torch.is_grad_enabled() and x.is_cpu
-        if keep_attention or is_recorded or any(map(has_tangent, (q, k, v, logit_bias))):
+        if keep_attention or is_recorded or is_transformed(q, k, v, logit_bias):
             mixed, weights = _explicit_attention(q, k, v, logit_bias)
         else:
             q, k, v = (each.transpose(1, 2) for each in (q, k, v))
@@ -80,7 +80,7 @@ def _attend(
         gate = sigmoid_over(linear(x, w["w_gate"], b_gate))
         gated = multiply_over(gate, mixed.reshape(gate.shape))
         update = Projection(gated, w["w_out"], w.get("b_out"), real)
-        results: list[Piece] = [update if node == "starting" else Transposed.of(update, 1, 2)]
+        results: list[Piece] = [update if node == "starting" else Transposed(update, (1, 2))]
         if keep_attention:
             attention = torch.cat(weights, 1).transpose(1, 2).unflatten(0, real.shape[:2])
             results.append(oriented(zero_excluded(attention, real)))
@@ -115,7 +115,7 @@ def _explicit_attention(
         [each.transpose(1, 2) for each in x.split(group, 2)] for x in (q, k, v)
     )
     weights = [
-        product(query, key.mT).add_(beta).softmax(-1)
+        add_to_product(product(query, key.mT), beta).softmax(-1)
         for query, key, beta in zip(queries, keys, bias.split(group, 1), strict=True)
     ]
     return torch.cat([mix.transpose(1, 2) for mix in map(product, weights, values)], 2), weights

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from torch import Tensor
 
-from biotorch_assembly.compute.deferred import Deferred, Gated
+from biotorch_assembly.compute.deferred import Gated, Product
 from biotorch_assembly.compute.in_place import sigmoid_over
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear, linear_channels_first
@@ -82,8 +82,8 @@ def triangle_multiplication(
         keep = pair_mask[None]
         return [Gated(projected(e), sigmoid_over(projected(f"{e}_gate")), keep) for e in "ab"]
 
-    def triangles(_: Tensors, a: Tensor, b: Tensor) -> Deferred:
-        return Deferred(a, b.mT) if direction == "outgoing" else Deferred(a.mT, b)
+    def triangles(_: Tensors, a: Tensor, b: Tensor) -> Product:
+        return Product(a, b.mT) if direction == "outgoing" else Product(a.mT, b)
 
     def project(w: Tensors, pair: Tensor, real: Tensor, p: Tensor) -> Gated:
         gate = sigmoid_over(linear(normalised(w, pair, real), w["w_gate"], w.get("b_gate")))

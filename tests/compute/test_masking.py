@@ -13,14 +13,14 @@ KEEP = torch.tensor([[True, False, True], [False, False, False], [True, True, Tr
 
 @each_dtype
 @pytest.mark.parametrize("payload", [math.nan, -math.inf, -1e38])
-@pytest.mark.usefixtures("cleared_bits")
+@pytest.mark.usefixtures("large_routes")
 def test_zero_excluded_is_a_where(payload, dtype):
     (x,) = normal((3, 3, 4), dtype=dtype)
     x[~KEEP] = payload
     assert_same_function(lambda x: zero_excluded(x, KEEP), lambda x: x.where(KEEP[..., None], 0), x)
 
 
-@pytest.mark.usefixtures("cleared_bits")
+@pytest.mark.usefixtures("large_routes")
 def test_zero_excluded_stops_a_nan_gradient():
     x = torch.ones(3, 3, requires_grad=True)
     zero_excluded(x, KEEP).backward(torch.where(KEEP, 1, math.nan))
@@ -29,7 +29,7 @@ def test_zero_excluded_stops_a_nan_gradient():
 
 # Forward mode makes torch load its own decompositions through the deprecated torch.jit.script.
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-@pytest.mark.usefixtures("cleared_bits")
+@pytest.mark.usefixtures("large_routes")
 def test_zero_excluded_in_forward_mode():
     x, tangent = normal((3, 3), (3, 3))
     with forward_ad.dual_level():

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from biotorch_assembly.compute import tiles, tiling
 from tests.ops.agreement import assert_agree, assert_matches_oracle, with_gradients_of
-from tests.ops.calls import cotangent, evaluate, reference
+from tests.ops.calls import SIZES, cotangent, evaluate, random_call, reference
 from tests.ops.exclusion import can_exclude, filled
 from tests.ops.modes import each_mode, first_mode
 from tests.ops.strategies import for_each_op, strided_calls
@@ -99,6 +99,35 @@ def test_forward_mode_through_tiles(mode, tracked):
     torch.testing.assert_close(got, expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.usefixtures("large_routes")
+@each_mode()
+def test_every_order_of_second_derivative_agrees(mode):
+    call = reference(mode)[0]
+    total, tensor, direction = directional(call, call.floats[0])
+
+    def slope(x):
+        return torch.func.jvp(total, (x,), (direction,))[1]
+
+    backward_twice = torch.autograd.functional.vhp(total, tensor, direction)[1]
+    torch.testing.assert_close(torch.func.grad(slope)(tensor), backward_twice)
+    forward_twice = torch.func.jvp(slope, (tensor,), (direction,))[1]
+    torch.testing.assert_close(forward_twice, (backward_twice * direction).sum())
+
+
+@pytest.mark.usefixtures("large_routes")
+@pytest.mark.parametrize("name", ["pair", "w_bias", "b_out"])
+def test_vmap_over_one_tensor_of_a_padded_call(name):
+    call = reference(first_mode("triangle_attention"))[0]
+
+    def update(tensor):
+        return call.with_tensors(**{name: tensor}).public()
+
+    stacked = torch.stack([call.tensors[name], -call.tensors[name]])
+    expected = torch.stack([update(tensor) for tensor in stacked])
+    torch.testing.assert_close(torch.func.vmap(update)(stacked), expected)
+
+
 @each_mode()
 def test_a_tiled_result_may_be_changed_in_place(mode):
     call = reference(mode)[0]
@@ -129,3 +158,12 @@ def test_gradients_pass_through_vmap():
     results = torch.func.vmap(lambda x: call.with_tensors(input=x).public())(stacked)
     (gradient,) = torch.autograd.grad(results.sum(), stacked)
     torch.testing.assert_close(gradient, call.tensors["w"].sum(1).expand_as(stacked))
+
+
+@each_mode()
+def test_a_result_from_inference_may_take_a_tracked_residual(mode):
+    call = random_call(mode, sizes=SIZES | {"S": 1})
+    with torch.no_grad():
+        result = call.results()[next(iter(call.signature.outputs))]
+    residual = torch.ones_like(result, requires_grad=True)
+    assert torch.autograd.grad(result.add_(residual).sum(), residual)[0].eq(1).all()
