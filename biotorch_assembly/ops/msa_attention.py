@@ -16,7 +16,7 @@ from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.signature import Epsilon, Options, Spec, Tensors, signature
 
 # Each tile reads or writes all of the [H,L,L] attention, which enough sequences must pay for.
-MIN_TILE_SEQUENCES = 8
+MIN_TILE_SEQUENCES = 16
 
 Dropout = Annotated[
     float, Field(ge=0, lt=1, description="The rate at which `sequence_keep` was drawn.")
