@@ -9,10 +9,11 @@ settings.load_profile("repeatable")
 
 THRESHOLDS = {
     "compute.kernels": ["ONEDNN_MIN_WORK", "BATCHED_MIN_WIDTH", "MIN_BATCH", "MKL_MIN_WORK"],
-    "compute.masking": ["CLEARED_BITS_MIN_ELEMENTS"],
+    "compute.masking": ["CLEARED_BITS_MIN_ELEMENTS", "VECTOR_LENGTH"],
     "compute.norms": ["FEWER_PASSES_MIN_ELEMENTS"],
     "compute.products": ["ROUTED_MIN_ELEMENTS"],
-    "ops.triangle_attention": ["MANY_LOGITS"],
+    "compute.transposes": ["SHUFFLED_MIN_ELEMENTS"],
+    "ops.triangle_attention": ["MANY_LOGITS", "FUSED_MIN_KEYS"],
 }
 
 

@@ -10,6 +10,8 @@ from biotorch_assembly.compute.modes import is_tracked, is_transformed
 _INTEGER_OF_BYTES = {4: torch.int32, 8: torch.int64}
 # On less, calling a custom function takes longer than it saves.
 CLEARED_BITS_MIN_ELEMENTS = 1 << 17
+# The floats in the CPU's widest vector.
+VECTOR_LENGTH = 16
 
 
 def keeps_all(keep: Tensor) -> bool:
@@ -76,6 +78,13 @@ def masked_softmax(logits: Tensor, keep: Tensor, dim: int) -> Tensor:
     # An empty row stays unmasked, since a row of -inf gives NaN, and is zeroed afterwards.
     weights = (logits + logit_penalty(keep | ~occupied, logits.dtype)).softmax(dim)
     return weights if keeps_all(occupied) else weights * occupied.to(weights.dtype)
+
+
+def last_softmax(logits: Tensor, keep: Tensor) -> Tensor:
+    """A contiguous `masked_softmax` over the last axis. One too short for a vector goes first."""
+    dim = -1 if logits.shape[-1] >= VECTOR_LENGTH else 0
+    weights = masked_softmax(logits.movedim(-1, dim), keep.movedim(-1, dim), dim)
+    return weights.movedim(dim, -1).contiguous()
 
 
 class _ClearBits(torch.autograd.Function):

@@ -8,7 +8,7 @@ from torch import Tensor
 from biotorch_assembly.compute.deferred import Projection
 from biotorch_assembly.compute.masking import (
     any_kept,
-    masked_softmax,
+    last_softmax,
     zero_excluded,
     zero_for_backward,
     zero_over,
@@ -130,10 +130,9 @@ def _attend(activations: Tensors, parameters: Tensors, masks: Tensors) -> tuple[
         probe = product(q.view(-1, heads, head_dim).transpose(0, 1), w["w_k"]).transpose(
             0, 1
         )  # [P,H,Ct]
-        logits = product(probe, template.mT).permute(2, 0, 1)  # [T,P,H]
+        logits = product(probe, template.mT)  # [P,H,T]
         del probe
-        keep = usable.transpose(0, 1).reshape(len(logits), -1, 1)
-        weights = masked_softmax(logits, keep, dim=0).movedim(0, 2).contiguous()  # [P,H,T]
+        weights = last_softmax(logits, usable.movedim(1, 3).flatten(0, 2)[:, None])
         mixed = product(weights, template).transpose(0, 1)  # [H,P,Ct]
         values = product(mixed, w["w_v"]).transpose(0, 1).reshape(*occupied.shape, -1)
         weights = weights.unflatten(0, occupied.shape)

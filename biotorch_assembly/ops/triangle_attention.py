@@ -25,6 +25,9 @@ from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
 
 # From this many logits, one head at a time is faster: it needs no copy and stays in the cache.
 MANY_LOGITS = 1 << 19
+# The CPU's fused attention calls MKL for every 32 queries. Shorter rows do not pay for those calls,
+# which cost far more once `torch.set_num_threads` has been called.
+FUSED_MIN_KEYS = 128
 
 Node = Annotated[
     Literal["starting", "ending"], Field(description="The residue that query and key share.")
@@ -70,8 +73,8 @@ def _attend(
         )
         logit_bias = _logit_bias(keep, *tile[3:])
         # The CPU's fused attention has no gradient for a bias, and none has forward mode.
-        is_recorded = torch.is_grad_enabled() and x.is_cpu
-        if keep_attention or is_recorded or is_transformed(q, k, v, logit_bias):
+        can_fuse = not x.is_cpu or (not torch.is_grad_enabled() and x.shape[2] >= FUSED_MIN_KEYS)
+        if keep_attention or not can_fuse or is_transformed(q, k, v, logit_bias):
             mixed, weights = _explicit_attention(q, k, v, logit_bias)
         else:
             q, k, v = (each.transpose(1, 2) for each in (q, k, v))

@@ -11,6 +11,7 @@ from biotorch_assembly.compute.in_place import sigmoid_over
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear, linear_channels_first
 from biotorch_assembly.compute.tiling import once_if_small, tiled
+from biotorch_assembly.compute.transposes import channels_last
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
 from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
@@ -87,7 +88,7 @@ def triangle_multiplication(
 
     def project(w: Tensors, pair: Tensor, real: Tensor, p: Tensor) -> Gated:
         gate = sigmoid_over(linear(normalised(w, pair, real), w["w_gate"], w.get("b_gate")))
-        p = layer_norm(p.movedim(0, -1).contiguous(), w["out_norm_scale"], w["out_norm_bias"], eps)
+        p = layer_norm(channels_last(p), w["out_norm_scale"], w["out_norm_bias"], eps)
         return Gated(linear(p, w["w_out"], w.get("b_out")), gate, real)
 
     by_pairs = partial(tiled, width=2 * max(parameters["w_a"].shape), within={"bij": real})

@@ -1,6 +1,7 @@
 """Every op gives the oracle's answer on every route, whichever this machine would pick."""
 
 import math
+from importlib import import_module
 from unittest.mock import patch
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 from biotorch_assembly.compute import bands, slots, tiling
 from biotorch_assembly.ops import atom_layer
 from tests.ops.agreement import assert_agree, assert_matches_oracle, each_dtype, with_gradients_of
-from tests.ops.calls import Call, evaluate, reference
+from tests.ops.calls import MASK_DENSITIES, Call, evaluate, random_call, reference
 from tests.ops.exclusion import can_exclude, filled
 from tests.ops.modes import each_mode
 
@@ -50,6 +51,20 @@ def test_a_sliding_window_needs_no_gather(mode, masks, offset, radius, monkeypat
         assert_matches_oracle(evaluate(call), expected)
     monkeypatch.setattr(tiling, "positions_per_tile", lambda *_: 5)
     assert_matches_oracle(evaluate(call), expected)
+
+
+@each_dtype
+@pytest.mark.parametrize("positions", [2, 1000])
+@pytest.mark.parametrize("masks", MASK_DENSITIES)
+@each_mode(lambda mode: mode.op.name == "triangle_attention")
+def test_fused_attention_under_every_mask(mode, masks, positions, dtype, monkeypatch):
+    module = import_module("biotorch_assembly.ops.triangle_attention")
+    monkeypatch.setattr(module, "FUSED_MIN_KEYS", 1)
+    monkeypatch.setattr(module, "_explicit_attention", None)
+    monkeypatch.setattr(tiling, "positions_per_tile", lambda *_: positions)
+    call = random_call(mode, masks)
+    update = filled(call, math.nan).to(dtype).public()
+    assert_matches_oracle({"update": update}, {"update": call.oracle()["update"]}, dtype)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
