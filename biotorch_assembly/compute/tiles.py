@@ -6,6 +6,7 @@ from itertools import product
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from biotorch_assembly.compute.deferred import Piece, computed
 from biotorch_assembly.compute.heap import new_result
@@ -22,6 +23,24 @@ def cut(tensor: Tensor, label: str, box: Box) -> Tensor:
         if axis in box:
             tensor = tensor.narrow(dim, box[axis].start, len(box[axis]))
     return tensor
+
+
+def resized(tensor: Tensor, label: str, lengths: Mapping[str, int]) -> Tensor:
+    """Cropped, or extended with zeros. Unlike `cut`, it has a gradient that takes one pass."""
+    ends = [0] * (2 * tensor.ndim)
+    for dim, axis in enumerate(label):
+        if axis in lengths:
+            ends[-1 - 2 * dim] = lengths[axis] - tensor.shape[dim]
+    return pad(tensor, ends).contiguous() if any(ends) else tensor
+
+
+def real_lengths(axes: str, mask: Tensor) -> dict[str, int]:
+    """Along each axis after the batch, the length up to the last True entry, and at least 1."""
+    lengths = {}
+    for dim, axis in enumerate(axes[1:], 1):
+        kept = any_kept(mask, *(other for other in range(mask.ndim) if other != dim))
+        lengths[axis] = int(kept.nonzero()[-1]) + 1 if kept.any() else 1
+    return lengths
 
 
 class Grid:
@@ -54,13 +73,11 @@ class Grid:
         """The box that holds every True entry of these items of the batch."""
         region = {BATCH: items}
         for axes, mask in within.items():
-            own = mask[items.start : items.stop]
-            for dim, axis in enumerate(axes[1:], 1):
-                kept = any_kept(own, *(other for other in range(own.ndim) if other != dim))
-                end = int(kept.nonzero()[-1]) + 1 if kept.any() else 1
-                if end < len(kept):
+            real = real_lengths(axes, mask[items.start : items.stop])
+            for axis, end in real.items():
+                if end < self.lengths[axis]:
                     region[axis] = range(end)
-                    self.margins.append({BATCH: items, axis: range(end, len(kept))})
+                    self.margins.append({BATCH: items, axis: range(end, self.lengths[axis])})
         return region
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from biotorch_assembly.compute.deferred import Piece, computed
 from biotorch_assembly.compute.heap import keep_tiles_on_heap
 from biotorch_assembly.compute.modes import is_tracked, is_transformed, without_autocast
-from biotorch_assembly.compute.tiles import Box, Grid, Result, cut
+from biotorch_assembly.compute.tiles import Box, Grid, Result, cut, real_lengths, resized
 
 # The size of a tile's widest temporary. Fixed, so that results never depend on timing or load.
 # From 32 MiB, glibc would map and fault in each temporary anew.
@@ -65,25 +65,30 @@ def tiled(
     keep_tiles_on_heap()
     arguments = [*tensors, *weights.values()]
     task = _Task(function, list(weights), [*labels, *[""] * len(weights)], result_labels)
+    if is_transformed(*arguments):
+        return task.whole(*arguments)
+
     positions = positions_per_tile(width * floats.element_size(), at_least, first.device)
     cuttable = (first.shape[dim] for dim, axis in enumerate(labels[0]) if axis.islower())
     count = math.prod(cuttable) / positions
-
-    tracked = is_tracked(*arguments)
-    if (tracked and count < MIN_RECOMPUTED_TILES) or is_transformed(*arguments):
-        return task.whole(*arguments)
-
     # A GPU would have to stop to tell where the padding starts.
     padded = {
         axes: mask
         for axes, mask in (within or {}).items()
         if count >= MIN_CROPPED_TILES and mask.is_cpu and not _ends_in_true(mask)
     }
-    grid = Grid(labels[0], first.shape, positions, padded)
-    if tracked:
+    tracked = is_tracked(*arguments)
+    if tracked and count < MIN_RECOMPUTED_TILES:
+        return task.cropped(padded, arguments) if padded else task.whole(*arguments)
+
+    grid = Grid(labels[0], first.shape, positions, padded) if count > 1 or padded else None
+    if grid and tracked:
         return _Recomputed.apply(task, grid, *arguments)
     with torch.no_grad():
-        return task.forward(grid, arguments, spare)
+        if grid and (grid.margins or grid.tiles[1:]):
+            return task.forward(grid, arguments, spare)
+        # Autograd could not follow a change to a view that was made without it.
+        return [result.detach() for result in task.whole(*arguments)]
 
 
 def once_if_small(
@@ -125,12 +130,20 @@ class _Task:
     def whole(self, *arguments: Tensor) -> list[Tensor]:
         return [computed(piece).contiguous() for piece in self.pieces(arguments)]
 
+    def cropped(self, within: Mapping[str, Tensor], arguments: Sequence[Tensor]) -> list[Tensor]:
+        """`whole`, without the padding that the batch's items share. Autograd may be on."""
+        real: dict[str, int] = {}
+        full: dict[str, int] = {}
+        for axes, mask in within.items():
+            real |= real_lengths(axes, mask)
+            full |= zip(axes, mask.shape, strict=True)
+        results = self.whole(*map(partial(resized, lengths=real), arguments, self.labels))
+        return list(map(partial(resized, lengths=full), results, self.result_labels))
+
     def forward(
         self, grid: Grid, arguments: Sequence[Tensor], spare: Tensor | None = None
     ) -> list[Tensor]:
-        """Autograd must be off. The results are no views, which it could not follow a change to."""
-        if len(grid.tiles) == 1 and not grid.margins:
-            return [result.detach() for result in self.whole(*arguments)]
+        """Autograd must be off."""
         first, *others = self.result_labels
         results = [Result(first, grid, spare), *(Result(each, grid) for each in others)]
         for box in grid.tiles:

@@ -71,11 +71,11 @@ def test_a_position_wider_than_the_budget_is_a_tile_of_its_own():
 
 
 @pytest.mark.parametrize(
-    ("positions", "shapes"),
-    [(40, [(1, 4, 3), (1, 2, 6)]), (100, [(2, 4, 6)])],
-    ids=["own", "joint"],
+    ("positions", "tracked", "shapes"),
+    [(40, False, [(1, 4, 3), (1, 2, 6)]), (100, False, [(2, 4, 6)]), (40, True, [(2, 4, 6)])],
+    ids=["own", "joint", "under autograd"],
 )
-def test_padding_at_the_ends_of_axes_is_not_worked_on(positions, shapes):
+def test_padding_at_the_ends_of_axes_is_not_worked_on(positions, tracked, shapes):
     keep = torch.zeros(2, 5, 7, dtype=torch.bool)
     keep[0, 3, 2] = keep[1, 1, 5] = True
     seen = []
@@ -84,7 +84,7 @@ def test_padding_at_the_ends_of_axes_is_not_worked_on(positions, shapes):
         seen.append(x.shape)
         return x * keep
 
-    (x,) = normal(keep.shape)
+    x = normal(keep.shape)[0].requires_grad_(tracked)
     width = width_for(positions)
     (result,) = tiled("bij, bij -> bij", masked, {}, x, keep, width=width, within={"bij": keep})
     assert seen == shapes

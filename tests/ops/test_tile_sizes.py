@@ -72,9 +72,10 @@ def directional(call, name):
     return total, call.tensors[name], cotangent(call.tensors[name])
 
 
+@pytest.mark.parametrize(("masks", "positions"), [("ragged", 2), ("trailing", 30)])
 @each_mode()
-def test_second_derivatives_and_torch_func_through_tiles(mode):
-    call = reference(mode)[0]
+def test_second_derivatives_and_torch_func_through_tiles(mode, masks, positions):
+    call = random_call(mode, masks)
     total, tensor, direction = directional(call, call.floats[0])
 
     def derivatives():
@@ -82,7 +83,7 @@ def test_second_derivatives_and_torch_func_through_tiles(mode):
         return {"second": squared, "func": torch.func.grad(total)(tensor)}
 
     whole = derivatives()
-    with tiles_of(2):
+    with tiles_of(positions):
         assert_agree(derivatives(), whole)
 
 
