@@ -16,7 +16,6 @@ from biotorch_assembly.compute.masking import zero_excluded, zero_over
 from biotorch_assembly.compute.products import (
     left_gradient,
     linear,
-    linear_channels_first,
     linear_into,
     product,
     product_into,
@@ -95,10 +94,8 @@ class Projection(Product):
         if self.keep is not None:
             gradient = zero_excluded(gradient, self.keep)
         gradient = gradient.contiguous()
-        if self.left.requires_grad and self.left.stride(-1) == 1:
+        if self.left.requires_grad:
             yield self.left, linear(gradient, self.right.T)
-        elif self.left.requires_grad:
-            yield self.left, linear_channels_first(gradient, self.right.T).movedim(0, -1)
         if self.right.requires_grad:
             yield self.right, product(self.left.flatten(0, -2).T, gradient.flatten(0, -2))
         if self.bias is not None and self.bias.requires_grad:

@@ -60,14 +60,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return kernels.onednn_linear(x, weight, bias)
 
 
-def linear_channels_first(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`linear` with the result as [out, ...], which saves a transpose before a batched product."""
-    left, right = weight.T, x.reshape(-1, x.shape[-1]).T
-    if kernels.prefers_onednn(left, right):
-        columns = product(left.contiguous(), right)
-    else:
-        columns = (left.contiguous() if len(left) <= kernels.NARROW_COLUMNS else left) @ right
-    return add_to_product(columns, None if bias is None else bias[:, None]).view(-1, *x.shape[:-1])
+def linear_channels_first(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight` as [out, ...], for a few outputs. With many, MKL on AMD is slow at it."""
+    left, right = weight.T.contiguous(), x.reshape(-1, x.shape[-1]).T
+    columns = product(left, right) if kernels.prefers_onednn(left, right) else left @ right
+    return columns.view(-1, *x.shape[:-1])
 
 
 def linear_into(destination: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:

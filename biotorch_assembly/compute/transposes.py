@@ -1,4 +1,8 @@
-"""Moving the channels innermost, which a plain copy does one element at a time."""
+"""Moving the channels between the first axis and the last.
+
+A plain copy does that one element at a time. Where the channels lie a power of two apart, it also
+thrashes the cache, and is 10x slower.
+"""
 
 from torch import Tensor
 from torch.nn.functional import channel_shuffle
@@ -10,14 +14,19 @@ SHUFFLED_MIN_ELEMENTS = 1 << 16
 
 
 def channels_last(x: Tensor) -> Tensor:
-    """[C, ..., N] as a contiguous [..., N, C].
+    """[C, ..., N] as [..., N, C], laid out for a vectorised copy."""
+    return _transposed(x.movedim(0, -2))
 
-    Where the channels lie a power of two apart, a plain copy thrashes the cache and is 10x slower.
-    """
+
+def channels_first(x: Tensor) -> Tensor:
+    """[..., N, C] as [C, ..., N], laid out for a vectorised copy."""
+    return _transposed(x).movedim(-2, 0)
+
+
+def _transposed(x: Tensor) -> Tensor:
     if not x.is_cpu or x.numel() < SHUFFLED_MIN_ELEMENTS or is_transformed(x):
-        return x.movedim(0, -1).contiguous()
-    channels, *outer, length = x.shape
-    # Each [C,N] matrix poses as the channels of one pixel. Torch shuffles those with vectors.
-    pixels = x.movedim(0, -2).contiguous().view(1, -1, 1, channels * length)
-    shuffled = channel_shuffle(pixels.permute(0, 3, 1, 2), channels).permute(0, 2, 3, 1)
-    return shuffled.contiguous().view(*outer, length, channels)
+        return x.mT
+    *outer, rows, columns = x.shape
+    # Each matrix poses as the channels of one pixel. Torch shuffles those with vectors.
+    pixels = x.contiguous().view(1, -1, 1, rows * columns).permute(0, 3, 1, 2)
+    return channel_shuffle(pixels, rows).permute(0, 2, 3, 1).reshape(*outer, columns, rows)

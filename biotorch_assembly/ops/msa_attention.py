@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from biotorch_assembly.compute.deferred import Piece, Product, Projection
-from biotorch_assembly.compute.in_place import add_over, multiply_over, sigmoid_over
+from biotorch_assembly.compute.in_place import multiply_over, sigmoid_over
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear, linear_channels_first, product
 from biotorch_assembly.compute.tiling import once_if_small, tiled
@@ -42,28 +42,29 @@ def _attend(
 
     features, normalised = once_if_small(normalise, parameters, features)
 
-    def project(w: Tensors, features: Tensor, *names: str) -> list[Tensor]:
-        """Each as [B,H,D,S,L], so that a sum over channels and sequences is one product."""
-        x = normalised(w, features)
-        projections = (linear_channels_first(x, w[name].flatten(1)) for name in names)
-        return [each.unflatten(0, (heads, head_dim)).movedim(2, 0) for each in projections]
+    def project(w: Tensors, x: Tensor, name: str) -> Tensor:
+        """As [B,H,L,S,D], so that a sum over sequences and channels is one product."""
+        return linear(x, w[name].flatten(1)).unflatten(-1, (heads, head_dim)).transpose(1, 3)
 
     def pair_bias(w: Tensors, pair: Tensor) -> Tensor:
         pair = layer_norm(pair, w["bias_norm_scale"], w["bias_norm_bias"], eps)
         return linear_channels_first(pair, w["w_bias"]).movedim(0, 1)
 
     def sequence_logits(w: Tensors, features: Tensor, probe: Tensor) -> Tensor:
-        return product(probe, normalised(w, features).movedim(1, 3)).movedim(1, 3)
+        x = normalised(w, features).transpose(1, 2).flatten(0, 1)
+        return product(probe.flatten(0, 1), x.mT).unflatten(0, (-1, length)).movedim(1, 3)
 
     def residue_logits(w: Tensors, features: Tensor, r: Tensor) -> Product:
-        q, k = project(w, features, "w_q", "w_k")
-        return Product(multiply_over(q, r[:, :, None]).flatten(2, 3).mT, k.flatten(2, 3))
+        x = normalised(w, features)
+        q, k = (project(w, x, name).contiguous() for name in ("w_q", "w_k"))
+        return Product(multiply_over(q, r.mT[..., None]).flatten(3), k.flatten(3).mT)
 
     def update_rows(w: Tensors, features: Tensor, attention: Tensor) -> Projection:
-        v, gate = project(w, features, "w_v", "w_gate")
-        gate = sigmoid_over(add_over(gate, w["b_gate"][..., None, None]))
-        gated = multiply_over(product(v.flatten(2, 3), attention.mT).view(v.shape), gate)
-        return Projection(gated.flatten(1, 2).movedim(1, 3), w["w_out"], w["b_out"])
+        x = normalised(w, features)
+        mixed = product(attention, project(w, x, "w_v").flatten(3)).unflatten(3, (-1, head_dim))
+        gate = sigmoid_over(linear(x, w["w_gate"].flatten(1), w["b_gate"].flatten()))
+        gated = multiply_over(gate.unflatten(-1, (heads, head_dim)), mixed.transpose(1, 3))
+        return Projection(gated.flatten(3), w["w_out"], w["b_out"])
 
     def by_sequences(pattern: str, function: Callable[..., Piece], other: Tensor) -> Tensor:
         width = length * max(channels, 2 * heads * head_dim)

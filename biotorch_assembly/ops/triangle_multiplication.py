@@ -7,11 +7,12 @@ from pydantic import Field
 from torch import Tensor
 
 from biotorch_assembly.compute.deferred import Gated, Product
-from biotorch_assembly.compute.in_place import sigmoid_over
+from biotorch_assembly.compute.in_place import multiply_over, sigmoid_over
+from biotorch_assembly.compute.masking import zero_over
 from biotorch_assembly.compute.norms import layer_norm
-from biotorch_assembly.compute.products import linear, linear_channels_first
+from biotorch_assembly.compute.products import linear
 from biotorch_assembly.compute.tiling import once_if_small, tiled
-from biotorch_assembly.compute.transposes import channels_last
+from biotorch_assembly.compute.transposes import channels_first, channels_last
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
 from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
@@ -74,14 +75,14 @@ def triangle_multiplication(
     real = real_pairs(pair_mask)
     pair, normalised = once_if_small(partial(normalise, eps=eps), parameters, pair, real)
 
-    def edges(w: Tensors, pair: Tensor, real: Tensor, pair_mask: Tensor) -> list[Gated]:
+    def edges(w: Tensors, pair: Tensor, real: Tensor, pair_mask: Tensor) -> list[Tensor]:
         x = normalised(w, pair, real)
 
-        def projected(name: str) -> Tensor:
-            return linear_channels_first(x, w[f"w_{name}"], w.get(f"b_{name}"))
+        def edge(name: str) -> Tensor:
+            value, gate = (linear(x, w[f"w_{n}"], w.get(f"b_{n}")) for n in (name, f"{name}_gate"))
+            return channels_first(zero_over(multiply_over(value, sigmoid_over(gate)), pair_mask))
 
-        keep = pair_mask[None]
-        return [Gated(projected(e), sigmoid_over(projected(f"{e}_gate")), keep) for e in "ab"]
+        return [edge("a"), edge("b")]
 
     def triangles(_: Tensors, a: Tensor, b: Tensor) -> Product:
         return Product(a, b.mT) if direction == "outgoing" else Product(a.mT, b)

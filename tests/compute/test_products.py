@@ -32,7 +32,7 @@ def test_linear_in_both_orders(shape, columns, with_bias, layout):
     tensors = [layout(tensor, 0) for tensor in tensors[: 2 + with_bias]]
     assert_same_function(products.linear, formula, *tensors)
     assert_same_function(
-        products.linear_channels_first, lambda *x: formula(*x).movedim(-1, 0), *tensors
+        products.linear_channels_first, lambda *x: formula(*x).movedim(-1, 0), *tensors[:2]
     )
 
 
