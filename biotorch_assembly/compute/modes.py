@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.autograd.forward_ad import unpack_dual
 from torch.func import debug_unwrap
 
 
@@ -18,7 +17,9 @@ def is_transformed(*tensors: Tensor | None) -> bool:
     if forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active():
         return False  # Asking each tensor would be a twentieth of a tiny call.
     for x in tensors:
-        if x is not None and (debug_unwrap(x) is not x or unpack_dual(x).tangent is not None):
+        if x is None:
+            continue
+        if debug_unwrap(x) is not x or forward_ad.unpack_dual(x).tangent is not None:
             return True
     return False
 

@@ -77,16 +77,16 @@ def tiled(
         for axes, mask in (within or {}).items()
         if count >= MIN_CROPPED_TILES and mask.is_cpu and not _ends_in_true(mask)
     }
-    tracked = is_tracked(*arguments)
-    if tracked and count < MIN_RECOMPUTED_TILES:
-        return task.cropped(padded, arguments) if padded else task.whole(*arguments)
+    if is_tracked(*arguments):
+        if count < MIN_RECOMPUTED_TILES:
+            return task.cropped(padded, arguments) if padded else task.whole(*arguments)
+        return _Recomputed.apply(task, Grid(labels[0], first.shape, positions, padded), *arguments)
 
-    grid = Grid(labels[0], first.shape, positions, padded) if count > 1 or padded else None
-    if grid and tracked:
-        return _Recomputed.apply(task, grid, *arguments)
     with torch.no_grad():
-        if grid and (grid.margins or grid.tiles[1:]):
-            return task.forward(grid, arguments, spare)
+        if count > 1 or padded:
+            grid = Grid(labels[0], first.shape, positions, padded)
+            if len(grid.tiles) > 1 or grid.margins:
+                return task.forward(grid, arguments, spare)
         # Autograd could not follow a change to a view that was made without it.
         return [result.detach() for result in task.whole(*arguments)]
 

@@ -7,8 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from biotorch_assembly.compute.deferred import Gated, Product
-from biotorch_assembly.compute.in_place import multiply_over, sigmoid_over
-from biotorch_assembly.compute.masking import zero_over
+from biotorch_assembly.compute.in_place import sigmoid_over
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear
 from biotorch_assembly.compute.tiling import once_if_small, tiled
@@ -80,7 +79,7 @@ def triangle_multiplication(
 
         def edge(name: str) -> Tensor:
             value, gate = (linear(x, w[f"w_{n}"], w.get(f"b_{n}")) for n in (name, f"{name}_gate"))
-            return channels_first(zero_over(multiply_over(value, sigmoid_over(gate)), pair_mask))
+            return channels_first(Gated(value, sigmoid_over(gate), pair_mask).compute())
 
         return [edge("a"), edge("b")]
 
