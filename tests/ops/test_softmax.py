@@ -18,9 +18,12 @@ def with_logits_times(factor, call):
     return call.mapped(lambda x: x * factor, names)
 
 
+@pytest.mark.parametrize("large", [False, True])
 @pytest.mark.parametrize("factor", [1e4, -1e4, -1e12])
 @each_mode(lambda mode: "w_q" in random_call(mode).tensors)
-def test_huge_logits_give_the_right_results_and_finite_gradients(mode, factor):
+def test_huge_logits_give_the_right_results_and_finite_gradients(mode, factor, large, request):
+    if large:
+        request.getfixturevalue("large_routes")
     # Under sparse masks many rows keep only logits far below those of their excluded entries.
     call = with_logits_times(factor, random_call(mode, "sparse"))
     assert_matches_oracle(call.results(), call.oracle())
