@@ -63,6 +63,8 @@ def parse(arguments: list[str] | None) -> Namespace:
     add("--device", choices=["cpu", "cuda"], default="cpu")
     settings = parser.parse_intermixed_args(arguments)
     settings.group = GROUPS if "all" in (settings.group or ()) else settings.group or ["table"]
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        parser.error(f"--device cuda: torch {torch.__version__} sees no GPU")
     checkouts = upstream.CHECKOUTS.values()
     if settings.peers and not any((settings.peers / path).is_dir() for path in checkouts):
         parser.error(f"{settings.peers} holds neither {' nor '.join(checkouts)}")
