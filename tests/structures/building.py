@@ -1,9 +1,10 @@
-"""Small helices, written as PDB and mmCIF text without biotite."""
+"""Small helices, written as PDB and mmCIF text without a library."""
 
 import math
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 import torch
 
 from biotorch_assembly.files.structures.target import read_target
@@ -14,6 +15,9 @@ NAME_OF = dict(zip(SEQUENCE, NAMES.split(), strict=True))
 TYPES = "ARNDCQEGHILKMFPSTWYVX-"
 # Radius, angle and height about the axis of an alpha helix, in AlphaFold's order of atoms.
 HELIX = {"N": (1.56, -27, -0.92), "CA": (2.28, 0, 0), "C": (1.68, 27, 1.07), "CB": (3.3, 18, -0.8)}
+
+SLOTS = {"N": 0, "CA": 1, "C": 2, "CB": 3, "O": 4, "OG": 8, "OG1": 9, "CD": 11, "CD1": 12}
+SLOTS |= {"SE": 18, "OXT": 36}
 
 
 class Atom(NamedTuple):
@@ -27,6 +31,9 @@ class Atom(NamedTuple):
     location: str = ""
     occupancy: float = 1.0
     record: str = "ATOM"
+    segment: str = ""
+    section: int = 0
+    """Where it changes, PDB has a TER line and mmCIF another label_asym_id."""
 
 
 def helix(sequence=SEQUENCE, chain="A", first=1, without=()):
@@ -53,6 +60,19 @@ def shifted(atoms, by, **fields):
     return [a._replace(xyz=(a.xyz[0] + by, *a.xyz[1:]), **fields) for a in atoms]
 
 
+def replaced(atoms, **fields):
+    return [atom._replace(**fields) for atom in atoms]
+
+
+def _pdb_line(serial, a):
+    names = f"{a.residue:>3}{a.chain:>2}" if len(a.residue) < 4 else f"{a.residue}{a.chain:1}"
+    return (
+        f"{a.record:6}{serial:5} {' ' + a.name if len(a.name) < 4 else a.name:4}{a.location:1}"
+        f"{names}{a.number:>4}{a.insertion:1}   {a.xyz[0]:8.3f}{a.xyz[1]:8.3f}{a.xyz[2]:8.3f}"
+        f"{a.occupancy:6.2f} 20.00      {a.segment:4} {a.name[0]}"
+    )
+
+
 def as_pdb(*models, sequence=""):
     names = [NAME_OF[letter] for letter in sequence]
     lines = [
@@ -60,12 +80,11 @@ def as_pdb(*models, sequence=""):
         for n in range(0, len(names), 13)
     ]
     for model, atoms in enumerate(models, 1):
-        body = [
-            f"{a.record:6}{n:5}  {a.name:3}{a.location:1}{a.residue:>3} {a.chain:1}{a.number:4}"
-            f"{a.insertion:1}   {a.xyz[0]:8.3f}{a.xyz[1]:8.3f}{a.xyz[2]:8.3f}{a.occupancy:6.2f}"
-            f" 20.00           {a.name[0]}"
-            for n, a in enumerate(atoms, 1)
-        ]
+        body = []
+        for n, a in enumerate(atoms, 1):
+            if body and a.section != atoms[n - 2].section:
+                body.append("TER")
+            body.append(_pdb_line(n, a))
         lines += [f"MODEL {model:8}", *body, "ENDMDL"] if models[1:] else body
     return "\n".join([*lines, "END", ""])
 
@@ -83,13 +102,18 @@ def as_mmcif(*models, sequence=""):
     )
     lines += ["loop_", *(f"_atom_site.{column}" for column in columns.split())]
     lines += [
-        f"{a.record} {a.name[0]} {a.name} {a.location or '.'} {a.residue} Z{a.chain} "
+        f"{a.record} {a.name[0]} {a.name} {a.location or '.'} {a.residue} Z{a.chain}{a.section} "
         f"{1 if a.chain == 'A' and a.position != '.' else 2} {a.position} {a.insertion or '?'} "
-        f"{a.xyz[0]:.3f} {a.xyz[1]:.3f} {a.xyz[2]:.3f} {a.occupancy} {a.number} {a.chain} {model}"
+        f"{a.xyz[0]:.3f} {a.xyz[1]:.3f} {a.xyz[2]:.3f} {a.occupancy} {a.number} "
+        f"{a.chain or '.'} {model}"
         for model, atoms in enumerate(models, 1)
         for a in atoms
     ]
     return "\n".join([*lines, ""])
+
+
+each_format = pytest.mark.parametrize("write", [as_pdb, as_mmcif])
+listed_or_not = pytest.mark.parametrize("sequence", [SEQUENCE, ""], ids=["listed", "unlisted"])
 
 
 def target_of(structure, query=SEQUENCE, chain=None):
@@ -98,6 +122,10 @@ def target_of(structure, query=SEQUENCE, chain=None):
     for file, content in files.items():
         file.write_bytes(content.encode() if isinstance(content, str) else content)
     return read_target(Path("q.fasta"), [(Path("t.structure"), chain)])
+
+
+def notes_of(target):
+    return "\n".join(target.templates[0].notes())
 
 
 def types_of(target):
@@ -109,7 +137,7 @@ def assert_holds(target, atoms):
     positions, mask = torch.zeros(len(target.letters), 37, 3), torch.zeros(len(target.letters), 37)
     centre = torch.tensor([atom.xyz for atom in atoms]).mean(0)
     for atom in atoms:
-        place = atom.position - 1, (dict(zip(HELIX, range(4), strict=True)) | {"SE": 18})[atom.name]
+        place = atom.position - 1, SLOTS[atom.name]
         positions[place], mask[place] = torch.tensor(atom.xyz) - centre, 1
     tensors = target.tensors()
     assert torch.equal(tensors["template_all_atom_mask"][0, 0], mask.bool())

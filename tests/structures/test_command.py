@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 from tests.helpers import assert_mentions
-from tests.structures.building import SEQUENCE, as_mmcif, as_pdb, helix
+from tests.structures.building import SEQUENCE, as_mmcif, as_pdb, helix, shifted
 
 
 @pytest.fixture
@@ -82,6 +82,15 @@ def test_a_refusal_changes_no_file(featurize, template, out, cause):
     assert cause in error
 
 
-def test_without_biotite(featurize, monkeypatch):
-    monkeypatch.setitem(sys.modules, "biotite", None)
-    assert "pip install '.[structure]'" in featurize("one.pdb").error
+@pytest.mark.parametrize("library", ["biotite", "gemmi"])
+def test_without_a_library(featurize, monkeypatch, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    assert_mentions(featurize("one.pdb").error, f"needs {library}.", "pip install '.[structure]'")
+
+
+def test_chains_without_ids_are_typed_as_the_refusal_shows(featurize):
+    atoms = helix(chain="")
+    Path("md.pdb").write_text(as_pdb(atoms[:39] + shifted(atoms[39:], 30, section=1)))
+    assert_mentions(featurize("md.pdb").error, "FILE:@1.", "FILE:@1+@2.")
+    assert featurize("md.pdb:@2", "md.pdb:@1+@2").code == 0
+    assert names_in("target.safetensors")["templates"] == ["md:@2", "md:@1+@2"]

@@ -14,18 +14,14 @@ from tests.structures.building import (
     as_pdb,
     assert_holds,
     changed,
+    each_format,
     helix,
+    listed_or_not,
+    notes_of,
     shifted,
     target_of,
     types_of,
 )
-
-each_format = pytest.mark.parametrize("write", [as_pdb, as_mmcif])
-listed_or_not = pytest.mark.parametrize("sequence", [SEQUENCE, ""], ids=["listed", "unlisted"])
-
-
-def notes_of(target):
-    return "\n".join(target.templates[0].notes())
 
 
 @each_format
@@ -184,11 +180,16 @@ def test_a_template_that_covers_nothing_is_switched_off(atoms, query):
     [
         ("", "no atoms"),
         ("<html>404</html>", "no atoms"),
-        (as_pdb(helix())[:-40], "ends before"),
-        (as_mmcif(helix())[:-20], "cut short"),
+        (as_pdb(helix())[:-40], "line 79 are not three finite numbers"),
+        (as_mmcif(helix())[:-20], "from line 2: Wrong number of values"),
         (as_mmcif(helix()).replace("Cartn_y", "other"), "Cartn_y"),
-        (as_mmcif(helix()).removeprefix("data_test"), "data_"),
-        (as_pdb(shifted(helix(), float("nan"))), "not finite"),
+        (as_mmcif([]), "no atoms"),
+        (as_pdb(helix())[:-30], "line 79 are not"),
+        (as_pdb(helix())[:-70], "Line 79 does not hold"),
+        (as_pdb(helix()).replace("  -9.708", " " * 8), "line 1 are not"),
+        (as_pdb(helix()).replace("  -9.708", "*" * 8), "'********'"),
+        (as_mmcif(helix()).replace("-9.708", "?"), "row 1 of atom_site"),
+        (as_pdb(shifted(helix(), float("nan"))), "not three finite numbers: 'nan'"),
         (gzip.compress(as_pdb(helix()).encode())[:-30], "damaged gzip"),
         (as_pdb(helix()).encode("utf-16"), "UTF-16"),
         (as_mmcif(helix(), sequence=SEQUENCE * 501), "limit is 10000"),

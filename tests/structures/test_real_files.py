@@ -9,8 +9,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from biotorch_assembly.files.structures.chains import protein_chains, read_chain
+from biotorch_assembly.files.structures.chains import read_chain
 from biotorch_assembly.files.structures.formats import read_structure
+from biotorch_assembly.files.structures.selection import protein_chains
 from biotorch_assembly.files.structures.target import read_target
 from tests.helpers import ROOT
 
@@ -50,13 +51,12 @@ def test_the_two_commands_give_openfolds_pair(dtype, cli, run):
 @pytest.mark.parametrize("name", CHAINS)
 def test_every_protein_chain_covers_its_own_sequence(name):
     structure = read_structure(STRUCTURES / name)
-    assert sorted(protein_chains(structure)) == list(CHAINS[name])
+    assert sorted(choice.name for choice in protein_chains(structure)) == list(CHAINS[name])
     for chain in CHAINS[name]:
         Path("q.fasta").write_text(read_chain(structure, chain).sequence)
         (template,) = read_target(Path("q.fasta"), [(STRUCTURES / name, chain)]).templates
-        atoms = structure.atoms[structure.atoms.chain_id == chain]
-        alpha_carbons = atoms[(atoms.atom_name == "CA") & (atoms.res_name != "CA")]
-        numbers = dict.fromkeys(zip(alpha_carbons.res_id, alpha_carbons.ins_code, strict=True))
+        alpha_carbons = [a for a in structure.atoms_of(chain) if a.name == "CA" != a.residue_name]
+        numbers = dict.fromkeys((int(atom.number), atom.insertion) for atom in alpha_carbons)
         assert [(r.number, r.insertion) for r in template.partners.values() if r.atoms] == [
             *numbers
         ]

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
-    if not find_spec("biotite"):
+    if missing := [name for name in ("biotite", "gemmi") if not find_spec(name)]:
         raise AssemblyError(
-            "featurize reads structures with biotite, which is not installed. In the checkout, "
-            "run pip install '.[structure]'; elsewhere, pip install 'biotite>=1.6'."
+            f"featurize needs {' and '.join(missing)}. In the checkout, run "
+            f"pip install '.[structure]'; elsewhere, pip install {' '.join(missing)}."
         )
-    # These load torch and biotite, which --help has no need of.
+    # These load torch, biotite and gemmi, which --help has no need of.
     from biotorch_assembly.experiments.names import NAMES_KEY
     from biotorch_assembly.files.structures.target import read_target
     from biotorch_assembly.files.tensors import new_file, write_tensors
@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         required=True,
         metavar="FILE[:CHAIN]",
-        help="an mmCIF or PDB file, gzipped or not, and the author's chain id; once per template",
+        help="an mmCIF or PDB file, gzipped or not, and a chain or segment id; once per template",
     )
     parser.add_argument("--out", type=path, required=True, help="a new safetensors file")
     return parser

@@ -1,1 +1,1 @@
-"""From a FASTA file and structure files to per-residue tensors. Needs biotite."""
+"""From a FASTA file and structure files to per-residue tensors. Needs biotite and gemmi."""

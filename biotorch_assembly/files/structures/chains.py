@@ -10,11 +10,23 @@ from numpy.typing import NDArray
 
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.files.structures.alignment import require_alignable
-from biotorch_assembly.files.structures.formats import NO_POSITION, Structure
-from biotorch_assembly.files.structures.monomers import STANDARD, is_amino_acid, letter_of
-from biotorch_assembly.files.structures.residues import Residue, residues_of
-from biotorch_assembly.files.structures.unresolved import positions_by_number, positions_in
+from biotorch_assembly.files.structures.atoms import Structure
+from biotorch_assembly.files.structures.listed import (
+    Placement,
+    by_listed_numbers,
+    in_listed_sequence,
+    listed_names,
+    mismatches,
+)
+from biotorch_assembly.files.structures.monomers import STANDARD, letter_of
+from biotorch_assembly.files.structures.polymers import what_parts
+from biotorch_assembly.files.structures.residues import Residue
+from biotorch_assembly.files.structures.selection import Choice, choose
+from biotorch_assembly.files.structures.unresolved import positions_by_number
 from biotorch_assembly.ops.residues import ATOM_NAMES
+
+# Up to this share, residues that differ from the listed ones are mutations and not a wrong number.
+MOST_MUTATED = 0.2
 
 
 @dataclass(frozen=True)
@@ -42,99 +54,76 @@ class Chain:
         return positions, present
 
 
-def protein_chains(structure: Structure) -> list[str]:
-    atoms = structure.atoms
-    amino_acids = [name for name in np.unique(atoms.res_name) if is_amino_acid(name)]
-    is_amino = np.isin(atoms.res_name, amino_acids)
-
-    def is_protein(chain: str) -> bool:
-        if names := structure.sequences.get(chain):
-            return 2 * sum(map(is_amino_acid, names)) >= len(names)
-        return bool((is_amino & ~atoms.hetero)[atoms.chain_id == chain].any())
-
-    return list(filter(is_protein, dict.fromkeys(atoms.chain_id[is_amino].tolist())))
-
-
 def read_chain(structure: Structure, wanted: str | None) -> Chain:
-    """The chain with the author's id `wanted`, or else the only protein chain."""
-    chain, atoms = _choose(structure, wanted), structure.atoms
-    groups = residues_of(atoms[atoms.chain_id == chain])
-    names, notes = structure.sequences.get(chain, []), []
-    resolved = [group for group in groups if group.position != NO_POSITION]
-    is_numbered = len({residue.position for residue in resolved}) == len(resolved) > 0
-    resolved = resolved if is_numbered else _polymer(groups)
-    if not resolved:
-        raise AssemblyError(f"Chain {chain} has no linked amino acids. Name another chain.")
-    require_alignable(max(len(names), len(resolved)), f"Chain {chain}")
-    positions = [r.position for r in resolved] if is_numbered else positions_in(names, resolved)
-    if positions is None:
-        notes += ["The listed sequence contradicts the atoms, so it is ignored."] * bool(names)
-        positions = positions_by_number(resolved)
-        names = ["UNK"] * (positions[-1] + 1)
-    placed = dict(zip(positions, resolved, strict=True))
-    residues = [placed.get(place) or Residue(name) for place, name in enumerate(names)]
-    return Chain(chain, residues, [*notes, *_losses(structure, chain, groups, resolved)])
+    """The chain named `wanted`, or else the only protein chain."""
+    choice = choose(structure, wanted)
+    resolved = choice.resolved
+    for residue in resolved:
+        if residue.faults:
+            raise AssemblyError(f"{residue.faults[0]} Mend or remove that atom.")
+    listed = listed_names(structure.sequences, resolved)
+    require_alignable(max(len(listed), len(resolved)), f"Chain {choice.name}".strip())
+    placement, notes = _placement(structure, resolved)
+    placed = dict(zip(placement.positions, resolved, strict=True))
+    residues = [placed.get(place) or Residue(name) for place, name in enumerate(placement.names)]
+    return Chain(choice.name, residues, [*notes, *_breaks(placed), *_losses(structure, choice)])
 
 
-def _choose(structure: Structure, wanted: str | None) -> str:
-    chains = protein_chains(structure)
-    if not chains:
-        raise AssemblyError("It has no protein chain. Name another file.")
-    if wanted in chains or (wanted is None and len(chains) == 1):
-        return chains[0] if wanted is None else wanted
-    if wanted is None:
-        problem = "It has several protein chains"
-    elif wanted in structure.atoms.chain_id:
-        problem = f"Chain {wanted} is not a protein"
-    else:
-        problem = f"It has no chain {wanted!r} among the author's ids"
-    choices = listing((f"{c or 'no id'} ({_length(structure, c)} resolved)" for c in chains), 60)
-    raise AssemblyError(f"{problem}. Choose from {choices}, as in FILE:{chains[0]}.")
+def _placement(structure: Structure, resolved: list[Residue]) -> tuple[Placement, list[str]]:
+    """Where the resolved residues lie in the whole chain, with a note on what was not believed."""
+    sequences, contradiction = structure.sequences, "The listed sequence contradicts the atoms"
+    listed, numbered = listed_names(sequences, resolved), by_listed_numbers(sequences, resolved)
+    if placement := in_listed_sequence(sequences, resolved):
+        if listed and placement != numbered and any(r.listed_number for r in resolved):
+            return placement, [f"{contradiction} at their label_seq_id, so that is ignored."]
+        return placement, []
+    if numbered:
+        differing = mismatches(numbered, resolved)
+        if differing <= max(1, MOST_MUTATED * len(resolved)):
+            return numbered, [f"{contradiction} in {differing} of its residues. The atoms count."]
+    positions = positions_by_number(resolved)
+    placement = Placement(["UNK"] * (positions[-1] + 1), positions)
+    return placement, [f"{contradiction}, so it is ignored."] if listed else []
 
 
-def _length(structure: Structure, chain: str) -> int:
-    atoms = structure.atoms
-    alpha_carbons = atoms[(atoms.chain_id == chain) & (atoms.atom_name == "CA")]
-    return sum(is_amino_acid(residue.name) for residue in residues_of(alpha_carbons))
-
-
-def _polymer(groups: list[Residue]) -> list[Residue]:
-    """The residues of the chain proper. A ligand may be an amino acid too, but is not linked."""
-    linked = {
-        residue
-        for a, b in pairwise(groups)
-        if "C" in a.atoms and "N" in b.atoms and a.is_bonded_to(b)
-        for residue in (a, b)
+def _breaks(placed: dict[int, Residue]) -> list[str]:
+    """The places where the chain might as well be two."""
+    too_wide, marked = [], []
+    for (first, a), (second, b) in pairwise(placed.items()):
+        if a.is_bonded_to(b):
+            continue
+        if not a.reaches(b, missing=second - first - 1):
+            too_wide.append(f"{a} and {b} ({a.distance_to(b):.1f} Å)")
+        elif (a.section, a.segment) != (b.section, b.segment):
+            marked.append(f"{a} and {b} ({what_parts(a, b)})")
+    notes = {
+        "Warning: read as one chain, though no known gap spans the break between": too_wide,
+        "Read as one chain with a gap, though the file parts": marked,
     }
-    plain = [n for n, group in enumerate(groups) if not group.hetero and is_amino_acid(group.name)]
-    inside = range(plain[0], plain[-1] + 1) if plain else range(0)
-    return [
-        group
-        for number, group in enumerate(groups)
-        if group in linked or (number in inside and is_amino_acid(group.name))
-    ]
+    return [f"{what} {listing(places)}." for what, places in notes.items() if places]
 
 
-def _losses(
-    structure: Structure, chain: str, groups: list[Residue], resolved: list[Residue]
-) -> list[str]:
+def _losses(structure: Structure, choice: Choice) -> list[str]:
     """What the file holds beyond the chain's standard atoms."""
-    kept = set(resolved)
-    others = [c for c in dict.fromkeys(structure.atoms.chain_id.tolist()) if c != chain]
+    resolved = choice.resolved
+    protein = set(resolved).union(*choice.siblings.values())
+    others = [other or "no id" for other in structure.chain_ids if other != choice.chain_id]
     unused_atoms = sum(len(r.atoms) - len(r.standard_atoms()) for r in resolved)
     alternatives = sum(residue.has_alternatives for residue in resolved)
     dropped = {
         "later models": structure.models - 1,
-        "other chains": listing(other or "no id" for other in others),
-        "ligands and solvent": _counted(group.name for group in groups if group not in kept),
+        "other chains": listing([*choice.siblings, *others]),
+        "ligands and solvent": _counted(r.name for r in choice.under_id if r not in protein),
         "hydrogens and non-standard atoms": unused_atoms,
         "alternate locations": alternatives and f"in {alternatives} of its residues",
     }
-    parts = "; ".join(f"{what} ({amount})" for what, amount in dropped.items() if amount)
-    modified = _counted(
-        f"{r.name} as {letter_of(r.name)}" for r in resolved if r.name not in STANDARD
-    )
-    return [f"Dropped: {parts}."] * bool(parts) + [f"Non-standard: {modified}."] * bool(modified)
+    notes = {
+        "Dropped": "; ".join(f"{what} ({amount})" for what, amount in dropped.items() if amount),
+        "Non-standard": _counted(
+            f"{r.name} as {letter_of(r.name)}" for r in resolved if r.name not in STANDARD
+        ),
+    }
+    return [f"{what}: {parts}." for what, parts in notes.items() if parts]
 
 
 def _counted(names: Iterable[str]) -> str:

@@ -8,16 +8,16 @@ from biotite.structure.info import amino_acid_names, get_from_ccd
 from biotorch_assembly.ops.residues import AMINO_ACIDS, UNKNOWN
 
 STANDARD = {ProteinSequence.convert_letter_1to3(letter): letter for letter in AMINO_ACIDS}
-# Amber's and CHARMM's protonation states. As HETATM, these names are other compounds.
-FORCE_FIELD_NAMES = {
-    **dict.fromkeys(["HID", "HIE", "HIP", "HSD", "HSE", "HSP"], "HIS"),
-    **{"CYX": "CYS", "CYM": "CYS", "ASH": "ASP", "GLH": "GLU", "LYN": "LYS"},
-}
 
 
 @cache
 def is_amino_acid(name: str) -> bool:
     return name in amino_acid_names()
+
+
+@cache
+def atom_names_of(name: str) -> frozenset[str]:
+    return frozenset(get_from_ccd("chem_comp_atom", name, "atom_id").as_array().tolist())
 
 
 @cache

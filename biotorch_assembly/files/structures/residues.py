@@ -1,77 +1,67 @@
-"""Atoms grouped into residues, with one location for each."""
+"""A residue, with one location for each of its atoms."""
 
+import math
 from dataclasses import dataclass, field
-
-import numpy as np
-from biotite.structure import AtomArray
-from numpy.typing import NDArray
 
 from biotorch_assembly.ops.residues import ATOM_NAMES
 
 # In Å. A peptide bond is 1.33 long and its CA atoms lie 3.8 apart.
 LONGEST_PEPTIDE_BOND, LONGEST_CA_STEP = 2.0, 4.3
-NO_ALTERNATIVE = ("", " ", ".", "?")
+# In Å, for poor geometry and for links through a side chain.
+SLACK = 1.0
+
+Point = tuple[float, float, float]
 
 
 @dataclass(eq=False)
 class Residue:
+    """The fields that an `Atom` has too mean the same."""
+
     name: str
+    written_name: str = ""
+    """As in the file, which may use a force field's name."""
     number: int = 0
     insertion: str = ""
-    position: int = 0
+    listed_number: str = ""
+    section: int | str = 0
+    segment: str = ""
+    entity: str | None = None
     hetero: bool = False
     has_alternatives: bool = False
-    atoms: dict[str, NDArray[np.float32]] = field(default_factory=dict)
-    occupancies: dict[str, float] = field(default_factory=dict)
+    atoms: dict[str, Point] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+    """A sentence on each of its standard atoms whose coordinates cannot be read."""
+
+    def __str__(self) -> str:
+        return f"{self.written_name} {self.number}{self.insertion}"
 
     @property
     def has_backbone(self) -> bool:
         return {"N", "CA", "C"} <= self.atoms.keys()
 
     def is_bonded_to(self, following: "Residue") -> bool:
+        """Unreadable coordinates count as bonded, so that they are reported and part no chain."""
         for own, other, longest in ("C", "N", LONGEST_PEPTIDE_BOND), ("CA", "CA", LONGEST_CA_STEP):
             if own in self.atoms and other in following.atoms:
-                return bool(np.linalg.norm(self.atoms[own] - following.atoms[other]) < longest)
+                return not math.dist(self.atoms[own], following.atoms[other]) >= longest
         return False
 
-    def standard_atoms(self) -> dict[str, NDArray[np.float32]]:
+    def distance_to(self, other: "Residue") -> float:
+        """Between the CA atoms, or 0 if one is missing."""
+        if "CA" in self.atoms and "CA" in other.atoms:
+            return math.dist(self.atoms["CA"], other.atoms["CA"])
+        return 0.0
+
+    def reaches(self, following: "Residue", missing: int) -> bool:
+        """Whether that many unresolved residues could span the distance."""
+        return self.distance_to(following) <= (missing + 1) * LONGEST_CA_STEP + SLACK
+
+    def standard_atoms(self) -> dict[str, Point]:
         """Those among AlphaFold's 37, named as OpenFold names them."""
         atoms = {name: self.atoms[name] for name in ATOM_NAMES if name in self.atoms}
         if self.name == "MSE" and "SE" in self.atoms:
             atoms["SD"] = self.atoms["SE"]
         if self.name == "ARG" and {"CD", "NH1", "NH2"} <= atoms.keys():
             pair = atoms["NH1"], atoms["NH2"]
-            atoms["NH1"], atoms["NH2"] = sorted(pair, key=lambda x: np.linalg.norm(x - atoms["CD"]))
+            atoms["NH1"], atoms["NH2"] = sorted(pair, key=lambda x: math.dist(x, atoms["CD"]))
         return atoms
-
-
-def residues_of(atoms: AtomArray) -> list[Residue]:
-    """One chain's residues in the file's order. The first of the most occupied locations counts."""
-    residues: list[Residue] = []
-    latest: dict[tuple[object, ...], Residue] = {}
-    residue = None
-    columns = ["res_name", "res_id", "ins_code", "position", "hetero"]
-    columns += ["atom_name", "altloc_id", "occupancy"]
-    rows = zip(*(atoms.get_annotation(name).tolist() for name in columns), atoms.coord, strict=True)
-    for *identity, name, location, occupancy, coordinates in rows:
-        is_alternative = location not in NO_ALTERNATIVE
-        previous, residue = residue, latest.get(tuple(identity))
-        # Numbers may start again within a chain, and a residue's atoms need not be listed together.
-        if not residue or (
-            residue is not previous and name in residue.atoms and not is_alternative
-        ):
-            residue = latest[tuple(identity)] = Residue(*identity)
-            residues.append(residue)
-        residue.has_alternatives |= is_alternative
-        if name not in residue.atoms or occupancy > residue.occupancies[name]:
-            residue.atoms[name], residue.occupancies[name] = coordinates, occupancy
-    return _without_rivals(residues)
-
-
-def _without_rivals(residues: list[Residue]) -> list[Residue]:
-    """Where the alternatives at one number are different amino acids, the most occupied."""
-    places: dict[object, list[Residue]] = {}
-    for residue in residues:
-        place = (residue.number, residue.insertion, residue.position)
-        places.setdefault(place if residue.has_alternatives else residue, []).append(residue)
-    return [max(rivals, key=lambda r: min(r.occupancies.values())) for rivals in places.values()]

@@ -25,7 +25,9 @@ def read_text(file: Path, most_megabytes: int) -> str:
     if len(content) > limit:
         raise AssemblyError(f"{file} holds over {most_megabytes} MB. Save only the chain you need.")
     if b"\0" in content:
-        raise AssemblyError(f"{file} is binary or UTF-16. Save it as plain text, in UTF-8.")
+        raise AssemblyError(
+            f"{file} holds NUL bytes, as binary and UTF-16 files do. Save it as plain UTF-8 text."
+        )
     # All that is read is ASCII, so a title in another encoding does no harm.
     text = content.decode("utf-8-sig", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")

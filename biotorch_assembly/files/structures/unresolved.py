@@ -17,6 +17,9 @@ MISCOUNT_COST, PARTING_COST = 1, 100
 def positions_in(names: Sequence[str], resolved: Sequence[Residue]) -> list[int] | None:
     """The places in a deposited sequence that best fit bonds and numbers; None if none do."""
     letters = np.array([letter_of(name) for name in names])
+    remaining = iter(letters.tolist())
+    if not all(letter_of(residue.name) in remaining for residue in resolved):
+        return None
     costs = [np.where(letters == letter_of(residue.name), 0, np.inf) for residue in resolved]
     steps = [
         (1, PARTING_COST) if a.is_bonded_to(b) else (max(b.number - a.number, 1), MISCOUNT_COST)
@@ -27,8 +30,6 @@ def positions_in(names: Sequence[str], resolved: Sequence[Residue]) -> list[int]
         arrival = np.append(np.inf, np.minimum.accumulate(before)[:-1] + other_step_cost)
         arrival[step:] = np.minimum(arrival[step:], before[:-step])
         cost += arrival
-    if not names or np.isinf(costs[-1].min()):
-        return None
     positions = [int(costs[-1].argmin())]
     for before, (step, other_step_cost) in zip(costs[-2::-1], steps[::-1], strict=True):
         earlier = np.arange(positions[-1])
