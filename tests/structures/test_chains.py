@@ -145,6 +145,11 @@ def test_a_segment_id_also_names_a_chain_that_has_an_id():
     assert "twice" in refusal(target_of, text, chain="B+PROB")
 
 
+def test_a_label_id_saved_as_a_segment_id_is_not_taken_for_a_chain_id():
+    text = as_pdb(replaced(helix(chain="H"), segment="B"))
+    assert "no chain 'B'" in refusal(target_of, text, chain="B")
+
+
 @each_format
 @pytest.mark.parametrize("ids", [("AA", "BA", "A"), ("HA", "DA", "NA"), ("A1", "A2", "a2")])
 def test_two_letter_ids(write, ids):

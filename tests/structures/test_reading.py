@@ -181,7 +181,7 @@ def test_a_template_that_covers_nothing_is_switched_off(atoms, query):
         ("", "no atoms"),
         ("<html>404</html>", "no atoms"),
         (as_pdb(helix())[:-40], "line 79 are not three finite numbers"),
-        (as_mmcif(helix())[:-20], "from line 2: Wrong number of values"),
+        (as_mmcif(helix())[:-20], "Line 97 has 11 values, and most have 16"),
         (as_mmcif(helix()).replace("Cartn_y", "other"), "Cartn_y"),
         (as_mmcif([]), "no atoms"),
         (as_pdb(helix())[:-30], "line 79 are not"),

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import repeat
+from statistics import mode
 
 from gemmi import cif
 
@@ -16,6 +17,7 @@ KEYWORD = re.compile(
     r"(?P<block>data_)|(?P<loop>loop_\s+(?:#.*\s+)*)?_(?P<category>\w+)|END[ \t]*$))",
     re.IGNORECASE | re.MULTILINE,
 )
+VALUE = re.compile(r"""(['"]).*?\1(?!\S)|\S+""")
 
 
 class Category:
@@ -28,7 +30,8 @@ class Category:
             cause = re.sub(
                 r"^string:(\d+)\S*", lambda at: f"from line {int(at[1]) - 1}:", str(error)
             )
-            raise AssemblyError(f"Its {name} table is not valid CIF ({cause}).") from None
+            message = f"Its {name} table is not valid CIF ({cause}). {_odd_row(block[name])}"
+            raise AssemblyError(message.strip()) from None
         self._name = name
 
     def column(self, tag: str) -> cif.Column:
@@ -96,6 +99,20 @@ def _blocks(text: str) -> list[dict[str, str]]:
             is_parsed = not any("atom_site" in block for block in blocks[:-1])
             blocks[-1][name] = "\n" * line + text[start:end] if is_parsed else ""
     return blocks
+
+
+def _odd_row(table: str) -> str:
+    """A sentence on the first line whose number of values is rare, as gemmi names no row."""
+    counts = {
+        number: len(VALUE.findall(line))
+        for number, line in enumerate(table.split("\n"))
+        if line.strip() and not line.lstrip().lower().startswith(("_", "#", "loop_"))
+    }
+    usual = mode(counts.values()) if counts else 0
+    odd = (
+        f"Line {n} has {k} values, and most have {usual}." for n, k in counts.items() if k != usual
+    )
+    return next(odd, "")
 
 
 def _either(field: str) -> tuple[str, str]:

@@ -63,7 +63,8 @@ def choose(structure: Structure, wanted: str | None) -> Choice:
     if all(name in named for name in wanted.split("+")):
         return _joined(wanted, [named[name] for name in wanted.split("+")])
     sharing = [choice for choice in choices if choice.chain_id == wanted]
-    if sharing := sharing or [choice for choice in choices if wanted and choice.segment == wanted]:
+    sharing = sharing or [choice for choice in choices if wanted and choice.segment == wanted]
+    if len(sharing) > 1:
         label = f"the id {wanted}" if wanted else "no id"
         raise _refusal(f"Several protein chains have {label}", sharing)
     if wanted in structure.chain_ids:
@@ -85,12 +86,15 @@ def _under_id(structure: Structure, chain_id: str) -> list[Choice]:
 
 
 def _own_segments(structure: Structure, choices: list[Choice]) -> dict[str, Choice]:
-    """The segment ids that name one protein chain and are not a chain id too."""
+    """The segment ids that name one protein chain and would not be mistaken for a chain id."""
     uses = Counter(choice.segment for choice in choices)
     return {
         choice.segment: choice
         for choice in choices
-        if uses[choice.segment] == 1 and choice.segment not in ("", *structure.chain_ids)
+        if uses[choice.segment] == 1
+        and choice.segment not in ("", *structure.chain_ids)
+        # PyMOL saves label_asym_id as the segment id, where B may well stand for chain H.
+        and (choice.siblings or len(choice.segment) > 2)
     }
 
 
