@@ -32,6 +32,15 @@ def slot_attention(
     return mixed.transpose(0, 1).unflatten(0, (batch, -1)), weights
 
 
+def keys_in_slots(index: Tensor, kept: Tensor, own: Tensor, keys: int) -> Tensor:
+    """In order and each once: the queries' `own` keys, and those that their kept slots name."""
+    index = torch.where(kept, index.clamp(0, keys - 1), own)
+    first, last = int(min(index.min(), own.min())), int(max(index.max(), own.max()))
+    if last - first < DENSE_ADVANTAGE * sum(index.shape[1:]):
+        return torch.arange(first, last + 1, device=index.device)
+    return torch.cat([index.flatten(), own.flatten()]).unique()
+
+
 def _over_rows(
     q: Tensor, keys: Tensor, values: Tensor, index: Tensor, allowed: Tensor, keep_weights: bool
 ) -> tuple[Tensor, Tensor | None]:

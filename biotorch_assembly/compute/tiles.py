@@ -1,8 +1,9 @@
 """Cutting tensors into tiles, and putting the tiles' results together."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -41,6 +42,14 @@ def real_lengths(axes: str, mask: Tensor) -> dict[str, int]:
         kept = any_kept(mask, *(other for other in range(mask.ndim) if other != dim))
         lengths[axis] = int(kept.nonzero()[-1]) + 1 if kept.any() else 1
     return lengths
+
+
+class Lookup(NamedTuple):
+    """An axis of which each tile reads only some positions, as attention does of its keys."""
+
+    axis: str
+    positions: Callable[[Box], Tensor]
+    """Those that a tile reads, each once and in order."""
 
 
 class Grid:
@@ -110,6 +119,12 @@ class Result:
             place.copy_(piece)
         else:
             piece.write(place)
+
+    def add_at(self, box: Box, dim: int, positions: Tensor, piece: Tensor, whole: Tensor) -> None:
+        """Add a piece that covers only some positions of one axis of a tensor like `whole`."""
+        if self.tensor is None:
+            self.tensor = whole.new_zeros(whole.shape)
+        cut(self.tensor, self.label, box).index_add_(dim, positions, piece)
 
     def _new(self, piece: Piece) -> Tensor:
         shape = list(piece.shape)

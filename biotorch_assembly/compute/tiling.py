@@ -15,7 +15,7 @@ from torch import Tensor
 from biotorch_assembly.compute.deferred import Piece, computed
 from biotorch_assembly.compute.heap import keep_tiles_on_heap
 from biotorch_assembly.compute.modes import is_tracked, is_transformed, without_autocast
-from biotorch_assembly.compute.tiles import Box, Grid, Result, cut, real_lengths, resized
+from biotorch_assembly.compute.tiles import Box, Grid, Lookup, Result, cut, real_lengths, resized
 
 # The size of a tile's widest temporary. Fixed, so that results never depend on timing or load.
 # From 32 MiB, glibc would map and fault in each temporary anew.
@@ -43,6 +43,7 @@ def tiled(
     at_least: int = 1,
     within: Mapping[str, Tensor] | None = None,
     spare: Tensor | None = None,
+    lookup: Lookup | None = None,
 ) -> Sequence[Tensor]:
     """The contiguous results of `function(weights, *tensors)`, computed tile by tile.
 
@@ -59,12 +60,14 @@ def tiled(
             axis, `function` must give zeros and ignore its arguments: there it may not be run. A
             capital letter names an axis that is only cropped in this way.
         spare: A contiguous temporary that the first result may overwrite, if autograd is off.
+        lookup: In the backward pass, the tensors with this axis are narrowed to the positions that
+            the tile reads. Otherwise each tile would give them a gradient of their whole size.
     """
     labels, result_labels = _parsed(pattern)
     first, floats = tensors[0], next(x for x in tensors if x.is_floating_point())
     keep_tiles_on_heap()
     arguments = [*tensors, *weights.values()]
-    task = _Task(function, list(weights), [*labels, *[""] * len(weights)], result_labels)
+    task = _Task(function, list(weights), [*labels, *[""] * len(weights)], result_labels, lookup)
     if is_transformed(*arguments):
         return task.whole(*arguments)
 
@@ -120,6 +123,7 @@ class _Task:
     weight_names: list[str]
     labels: list[str]
     result_labels: list[str]
+    lookup: Lookup | None
 
     def pieces(self, arguments: Sequence[Tensor]) -> Sequence[Piece]:
         count = len(arguments) - len(self.weight_names)
@@ -161,13 +165,23 @@ class _Task:
     ) -> Sequence[Tensor | None]:
         """The gradients of the `wanted` arguments, from those of some results."""
         results = [Result(self.labels[number], grid) for number in wanted]
+        axis = self.lookup.axis if self.lookup else None
+        dims = {
+            n: label.index(axis) for n, label in enumerate(self.labels) if axis and axis in label
+        }
         for box in grid.tiles:
             own = [tile.detach() for tile in self._cut(arguments, box)]
+            if self.lookup:
+                positions = self.lookup.positions(box)
+                for number, dim in dims.items():
+                    own[number] = own[number].index_select(dim, positions)
             given = {n: cut(x, self.result_labels[n], box) for n, x in cotangents.items()}
             leaves = [own[number].requires_grad_() for number in wanted]
             gradients = self._tile_gradients(own, leaves, given)
-            for result, gradient in zip(results, gradients, strict=True):
-                if gradient is not None:
+            for number, result, gradient in zip(wanted, results, gradients, strict=True):
+                if gradient is not None and number in dims:
+                    result.add_at(box, dims[number], positions, gradient, arguments[number])
+                elif gradient is not None:
                     result.put(box, gradient)
             del gradients, gradient
         return [result.tensor for result in results]

@@ -15,7 +15,8 @@ from biotorch_assembly.compute.in_place import add_over, multiply_over, sigmoid_
 from biotorch_assembly.compute.masking import keeps_all, zero_excluded, zero_over
 from biotorch_assembly.compute.norms import rms_norm
 from biotorch_assembly.compute.products import linear
-from biotorch_assembly.compute.slots import slot_attention
+from biotorch_assembly.compute.slots import keys_in_slots, slot_attention
+from biotorch_assembly.compute.tiles import Box, Lookup, cut
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.signature import Epsilon, Options, Spec, Tensors, signature
@@ -115,11 +116,11 @@ def apply_layer(
         return y, rotate(rms_norm(by_head(y, w["w_k"]), eps), cos, sin), Projection(y, w["w_v"])
 
     def attend(w: Tensors, *tile: Tensor) -> list[Tensor]:
-        usable, y, atom, key_index, window_mask, keys, values, key_valid, *payloads = tile
+        usable, y, atom, key_index, window_mask, keys, values, held, key_valid, *payloads = tile
         x, condition, cos, sin = (zero_excluded(tensor, usable) for tensor in payloads)
         scale = head_dim**-0.5
         q = rotate(rms_norm(by_head(y, w["w_q"]), eps), cos * scale, sin * scale)
-        attend_to = _slots(atom, key_index.long(), window_mask, usable, key_valid, radius)
+        attend_to = _slots(atom, key_index.long(), window_mask, usable, key_valid, held, radius)
         mixed, attention = attend_to(q, keys, values.view(keys.shape), keep_weights=keep_attention)
         gate = sigmoid_over(linear(y, w["w_value_gate"]))
         gated = multiply_over(gate, mixed.reshape(gate.shape))
@@ -131,40 +132,59 @@ def apply_layer(
         hidden = zero_over(torch.addcmul(x, gate2, linear(swiglu, w["w_ff_out"])), usable)
         return [hidden, attention] if keep_attention and attention is not None else [hidden]
 
+    def keys_read(box: Box) -> Tensor:
+        own = cut(number.expand_as(valid), "ba", box)[..., None]
+        index, kept = (cut(x, "ba", box) for x in (structure["key_index"], masks["window_mask"]))
+        return keys_in_slots(index.long(), kept, own, len(number))
+
+    number = torch.arange(valid.shape[1], device=valid.device)
     width = max(4 * channels, heads * structure["key_index"].shape[-1])
     by_atoms = partial(tiled, width=width, within={"ba": valid})
     y, k, v = by_atoms(
         "ba, ba, ba, ba, ba -> ba, ba, ba", keys_and_values, weights, valid, *per_atom
     )
     results = by_atoms(
-        "ba, ba, a, ba, ba, b, b, b, ba, ba, ba, ba -> ba" + ", b.a" * keep_attention,
+        "ba, ba, a, ba, ba, bk, bk, k, b, ba, ba, ba, ba -> ba" + ", b.a" * keep_attention,
         attend,
         weights,
         valid,
         y,
-        torch.arange(valid.shape[1], device=valid.device),
+        number,
         structure["key_index"],
         masks["window_mask"],
         k,
         v,
+        number,
         valid,
         *per_atom,
+        lookup=Lookup("k", keys_read),
     )
     return dict(zip(("hidden", "attention"), results, strict=False))
 
 
 def _slots(
-    atom: Tensor, key: Tensor, window_mask: Tensor, usable: Tensor, key_valid: Tensor, radius: int
+    atom: Tensor,
+    key: Tensor,
+    window_mask: Tensor,
+    usable: Tensor,
+    key_valid: Tensor,
+    held: Tensor,
+    radius: int,
 ) -> Callable[..., tuple[Tensor, Tensor | None]]:
-    """The attention of some consecutive atoms over their allowed slots."""
+    """The attention of some consecutive atoms over their allowed slots.
+
+    `held` numbers the atoms whose keys are at hand: all, or at least those that the slots name.
+    """
     atoms, slots = key_valid.shape[1], key.shape[2]
     reach = atoms if radius < 0 else min(radius, atoms)
     allowed = window_mask & usable[..., None]
-    if (start := band_start(key, allowed, atoms)) is not None:
+    first = 0 if len(held) == atoms else int(held[0])
+    is_unbroken = len(held) == atoms or int(held[-1]) - first + 1 == len(held)
+    if is_unbroken and (start := band_start(key, allowed, atoms)) is not None:
         distance = torch.arange(start, start + slots, device=key.device).sub_(atom[0]).abs_()
         allowed &= distance <= reach
         allowed &= stretch(key_valid, start, len(atom) + slots - 1).unfold(1, slots, 1)
-        return partial(band_attention, start=start, allowed=allowed)
+        return partial(band_attention, start=start - first, allowed=allowed)
 
     atom = atom[:, None]
     nearest = key.clamp((atom - reach).clamp_(min=0), (atom + reach).clamp_(max=atoms - 1))
@@ -172,7 +192,10 @@ def _slots(
     if not keeps_all(key_valid):
         allowed &= key_valid.gather(1, nearest.flatten(1)).view(key.shape)
     # A slot that is not allowed points at its own atom, so that it cannot widen a block's span.
-    return partial(slot_attention, index=torch.where(allowed, nearest, atom), allowed=allowed)
+    index = torch.where(allowed, nearest, atom)
+    if len(held) < atoms:
+        index = index - first if is_unbroken else torch.searchsorted(held, index.contiguous())
+    return partial(slot_attention, index=index, allowed=allowed)
 
 
 @register_op(
