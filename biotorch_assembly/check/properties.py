@@ -138,6 +138,19 @@ def _other_sizes(mode: Mode) -> Recipes:
 
 
 @_property
+def _large(mode: Mode) -> Recipes:
+    op, signature = mode.op, mode.signature
+    _batch, *others = mode.sizes
+    for axis in (axis for axis in others if axis not in sizes.widths(signature)):
+        large, tracked = (
+            sizes.one_long(op, signature, mode.sizes, axis, lengths)
+            for lengths in (sizes.LARGE, sizes.LARGE_WITH_GRADIENTS)
+        )
+        yield replace(mode.base, sizes=tracked)
+        yield replace(mode.base, sizes=large, masks="full", dtype=torch.float32, tracked=())
+
+
+@_property
 def _magnitudes(mode: Mode) -> Recipes:
     if mode.signature.held_by("activations"):
         yield from (replace(mode.base, gain=gain) for gain in GAINS)

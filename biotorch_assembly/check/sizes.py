@@ -12,6 +12,10 @@ Sizes = Mapping[str, int]
 
 # Past the usual block sizes and a multiple of none, by how often a tensor repeats the axis.
 LONG = {1: 263, 2: 67, 3: 19}
+# Past tiles of 1024 along a line, and of 256 along each side of a pair.
+LARGE = {1: 1031, 2: 263, 3: 263}
+# Autograd keeps many tensors of N³ entries, so their gradients stop past a tile of 128.
+LARGE_WITH_GRADIENTS = LARGE | {3: 131}
 
 
 def terms(spec: Spec, sizes: Sizes) -> list[str]:
@@ -71,11 +75,13 @@ def equal_to_products(signature: Signature, axes: Sizes) -> Iterator[Sizes]:
             yield {axis: 2 if axis in factors else 2 ** len(factors) for axis in axes}
 
 
-def one_long(op: Op, signature: Signature, axes: Sizes, axis: str) -> Sizes:
+def one_long(
+    op: Op, signature: Signature, axes: Sizes, axis: str, lengths: Mapping[int, int] = LONG
+) -> Sizes:
     """One axis long, beside short ones."""
-    repeats = min(power(signature, axis), max(LONG))
+    repeats = min(power(signature, axis), max(lengths))
     batch = {next(iter(axes)): 1} if repeats > 1 else {}
-    return fitted(op, {**uniform(op, axes, 2), **batch, axis: LONG[repeats]})
+    return fitted(op, {**uniform(op, axes, 2), **batch, axis: lengths[repeats]})
 
 
 def widths(signature: Signature) -> list[str]:

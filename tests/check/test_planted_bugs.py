@@ -34,6 +34,16 @@ BUGS = {
         "detached keys": ("q, k) /", "q, k.detach()) /"),
     },
     (CROSS, "size_one"): {"squeeze": (RETURN, f"{RETURN}.squeeze()")},
+    (CROSS, "large"): {
+        "rows past 128 dropped": (USABLE, f"usable[:, :, 128:] = False; {USABLE}"),
+        "columns past 256 dropped": (USABLE, f"usable[..., 256:] = False; {USABLE}"),
+        "templates past 1024 dropped": (USABLE, f"usable[:, 1024:] = False; {USABLE}"),
+        "mask ignored past 128": (USABLE, f"usable[:, :, 128:] = True; {USABLE}"),
+        "no gradient past 128": (
+            RETURN,
+            f"update = torch.cat([update[:, :128], update[:, 128:].detach()], 1); {RETURN}",
+        ),
+    },
     (CROSS, "other_sizes"): {
         "templates past 32 dropped": (USABLE, f"usable[:, 32:] = False; {USABLE}"),
         "rows past 64 dropped": (USABLE, f"usable[:, :, 64:] = False; {USABLE}"),
