@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch.nn.functional import mse_loss
 
 from biotorch_assembly import assemble
@@ -25,6 +24,6 @@ for step in range(21):
         print(f"step {step}: loss {loss.item():.3f}")
 
 file = sys.argv[1] if len(sys.argv) > 1 else "fitted.safetensors"
-save_file(model.state_dict(), file)
+model.save(file)
 fitted = assemble(config, weights=file)
 print(f"from {file}: loss {mse_loss(fitted(tensors)['pair'], target).item():.3f}")

@@ -17,7 +17,7 @@ Tensors = dict[str, Tensor]
 def draw(name: str, **overrides: Any) -> tuple[Tensors, Tensors]:
     """Random inputs and parameters at the sizes of the shipped config's `example`."""
     model = assemble(name, inputs="random", weights="random", **overrides)
-    return model.load_inputs(), model.state_dict()
+    return model.load_inputs(), {name: x.detach() for name, x in model.named_parameters()}
 
 
 def padded(length: int, padding: int = PADDING) -> Tensor:

@@ -21,7 +21,8 @@ Each op is a function of `biotorch_assembly` and a value of `op=`. All of them k
 - What a mask excludes has no effect. It may hold NaN or Inf: results and gradients are those of
   zeros there, and its own gradient is exactly 0.
 - An excluded entry of a softmax gets exactly 0, however low the other logits are.
-- An index out of range, a negative one too, excludes its atom or slot. It never wraps.
+- An index out of range, a negative one too, excludes its atom or slot. It never wraps. A
+  pipeline stops instead if a token or residue type is out of range where there is no padding.
 - Matrices are `[in, out]`. Heads are flattened head-major, as `h*D + d`.
 - For the pair ops, *padding* is a residue whose whole row and column of `pair_mask` are False.
 - A wrong call raises `AssemblyError`, a `ValueError` that names the tensor, the axis and the sizes.
@@ -52,7 +53,10 @@ def _section(op: Op) -> Iterator[str]:
             groups | {"returns": signature.outputs, "extras": signature.extras}
         ).items():
             if specs:
-                tensors = ", ".join(f"`{name} [{spec.axes}]`" for name, spec in specs.items())
+                tensors = ", ".join(
+                    f"`{name} [{spec.axes}]`{' (optional)' * spec.optional}"
+                    for name, spec in specs.items()
+                )
                 yield f"| {group}{condition} | {tensors} |"
     yield "\nSizes: " + ", ".join(f"`{name}` ({axis})" for name, axis in op.sizes.items()) + "."
     if options := op.options_model.model_json_schema()["properties"]:

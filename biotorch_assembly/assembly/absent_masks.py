@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from biotorch_assembly.assembly.program import Binding, Call, Value
-from biotorch_assembly.assembly.sources import Window
+from biotorch_assembly.assembly.sources import MsaColumns, Named, Outer, Window, describe
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.ops.axes import ANY_AXES
 
@@ -39,14 +39,16 @@ def review_absent_masks(calls: Sequence[Call], unread: Sequence[Value]) -> list[
 
 
 def _stand_in(mask: _Mask) -> str:
+    if isinstance(source := mask.binding.source, MsaColumns):
+        return f"True but for the residues whose whole column of {source.of} is False"
     return "all True" if mask.binding.keeps_all else str(replace(mask.binding, absent=False))
 
 
 def _refuse_unread_masks(absent: list[_Mask], suspects: list[Value]) -> None:
-    if not absent or not suspects:
+    fits = [(mask, value) for mask in absent for value in suspects if _as_source(mask, value)]
+    if not suspects or (not fits and all(mask.binding.spec.optional for mask in absent)):
         return
     names = list(dict.fromkeys(mask.name for mask in absent))
-    fits = [(mask, value) for mask in absent for value in suspects if _as_source(mask, value)]
     advice = "Its shape fits no such mask."
     if fits:
         mask, value = max(fits, key=lambda f: SequenceMatcher(None, f[0].name, f[1].name).ratio())
@@ -59,16 +61,23 @@ def _refuse_unread_masks(absent: list[_Mask], suspects: list[Value]) -> None:
 
 
 def _refuse_sources_over_absent_masks(masks: list[_Mask], suspects: list[Value]) -> None:
-    """A selection of templates must not switch on what a mask under another name excludes."""
+    """A source must not switch on what a mask under another name excludes."""
     for mask in masks:
-        owner = mask.binding.key.rpartition("masks.")[0]
-        if any(part.absent for part in mask.binding.parts()):
-            for value in (value for value in suspects if _as_source(mask, value) == value.name):
+        parts, key = list(mask.binding.parts()), mask.binding.key
+        states_padding = not mask.binding.spec.short_axes and any(
+            isinstance(source, Named | Outer) for part in parts for source in part.source.parts()
+        )
+        if not key or states_padding or not any(part.absent for part in parts):
+            continue
+        for value in suspects:
+            if source := _as_source(mask, value):
+                advice = f"'{key}={{source:and,of:[{source},{describe(mask.binding.source)}]}}'"
+                if source == value.name:
+                    advice = f"{key.rpartition('masks.')[0]}read.{mask.name}={value.name}"
                 raise AssemblyError(
                     f"The inputs have no {mask.name}, but they hold {value.name}, which no step "
-                    f"reads. If {mask.binding.key} should stay within it, say "
-                    f"{owner}read.{mask.name}={value.name}. If not, combine that source with "
-                    "`all` by `and`."
+                    f"reads. If {key} should stay within it, say {advice}. If not, combine that "
+                    "source with `all` by `and`."
                 )
 
 
@@ -88,18 +97,21 @@ def _as_source(mask: _Mask, value: Value) -> str | None:
 
 def _refuse_masks_of_other_steps(absent: list[_Mask], masks: list[_Mask]) -> None:
     lacking = {
-        name: call
-        for call, name, binding in absent
-        if binding.spec.axes != ANY_AXES and not isinstance(binding.source, Window)
+        mask.name: mask
+        for mask in sorted(absent, key=lambda mask: not mask.binding.spec.optional)
+        if mask.binding.spec.axes != ANY_AXES and not isinstance(mask.binding.source, Window)
     }
     # What a step makes from the absent mask itself, such as `usable` from `valid`, is no rival.
     refinements = {(m.name, value) for m in absent for value in m.call.results.values()}
     for call, name, binding in masks:
         is_given = not binding.absent and not binding.keeps_all
         refines = any((name, value) in refinements for value in binding.needs())
-        if name in lacking and is_given and not refines:
+        if name not in lacking or not is_given or refines:
+            continue
+        # An optional mask only tells padding, which only a tensor can hold.
+        if not lacking[name].binding.spec.optional or any(binding.needs()):
             raise AssemblyError(
-                f"{lacking[name].label} has no {name}, but step {call.path} takes it from "
+                f"{lacking[name].call.label} has no {name}, but step {call.path} takes it from "
                 f"{binding}. Set it for all steps with masks.{name}=SOURCE, or say "
                 f"masks.{name}=all."
             )

@@ -1,16 +1,28 @@
 """Decide where each mask and index of a step comes from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from biotorch_assembly.assembly.program import Binding, Value
 from biotorch_assembly.assembly.scopes import Scope, ScopedSource
-from biotorch_assembly.assembly.sources import All, AnySource, Auto, Named, Source, Window
+from biotorch_assembly.assembly.sources import (
+    ALL,
+    All,
+    AnySource,
+    Auto,
+    Bernoulli,
+    Combined,
+    Named,
+    Outer,
+    Source,
+    Window,
+    WindowWithin,
+)
 from biotorch_assembly.ops.signature import Options, Signature, Spec
 
-ALL = All.model_construct(source="all")
 _SOURCE: TypeAdapter[Source] = TypeAdapter(AnySource, config={"defer_build": True})
 
 
@@ -29,6 +41,8 @@ def bind_masks(
         # A window gives the index and its mask together: the inputs' own belong to other slots.
         if mask.name not in bound and (window := _window_among(bound, mask.spec)):
             bound[mask.name] = window
+    if any(isinstance(binding.source, Window) for binding in bound.values()):
+        bound |= _masks_of_window(masks, bound)
     for mask in sorted(masks, key=lambda mask: mask.spec.kind != "index"):
         if mask.name not in bound:
             window = None if mask.is_supplied else _window_among(bound, mask.spec)
@@ -59,26 +73,43 @@ class _Mask:
         inherited = self.bind(outer) if Auto in parts or (own and self.tells_padding) else None
         if inherited and inherited.absent and Auto not in parts:
             inherited = None
-        selects = self.spec.short_axes and not isinstance(nearest.source, All | Named)
-        limit = self._limit(sources) if selects else None
+        source = nearest.source
+        narrows = self.spec.kind == "mask" and not isinstance(source, All | Named | Window)
+        limit = self._limit(sources) if narrows else None
+        if self.spec.dropout and isinstance(source, Bernoulli) and source.keep is None:
+            return replace(self._dropout(source), key=nearest.key, limit=limit)
         return replace(self._bound(nearest), own=own, inherited=inherited, limit=limit)
 
     def _limit(self, sources: Sequence[ScopedSource]) -> Binding | None:
-        """The user's own mask of templates or sequences, under whatever name."""
-        if named := next((s for s in sources if isinstance(s.source, Named)), None):
-            return self._bound(named)
+        """The inputs' own mask: what a pipeline around the source makes of one, or the tensor."""
+        for number, scoped in enumerate(sources[1:], 1):
+            if masks := list(_from_masks(scoped.source)):
+                source = Combined.model_construct(source="and", of=masks) if masks[1:] else masks[0]
+                return self.bind([scoped._replace(source=source), *sources[number + 1 :]])
+        if self.is_supplied:
+            return self._tensor()
         settled = any(isinstance(part, All) for s in sources for part in s.source.parts())
-        return None if settled and not self.is_supplied else self.bind([])
+        is_open = not settled and not self.scope.inputs.unknown
+        return Binding(ALL, self.spec, absent=True) if is_open else None
 
     def _default(self) -> Binding:
         if self.scope.inputs.unknown:
             # It may yet be supplied. A tensor of its own ties this step's sizes to no other's.
             return self._from(Value(self.name, self.spec.kind))
+        if self.spec.dropout and self.options[self.spec.dropout]:
+            return replace(self._dropout(Bernoulli(source="bernoulli", keep=None)), absent=True)
         if default := self.spec.default and self.spec.default(self.options):
-            source = _SOURCE.validate_python(default)
-            drawn_here = ScopedSource(source, self.scope, f"{self.path}.{self.name}")
-            return replace(self._bound(drawn_here), absent=True)
+            return replace(self._made_here(_SOURCE.validate_python(default)), absent=True)
         return Binding(ALL, self.spec, absent=True) if self.spec.kind == "mask" else self._tensor()
+
+    def _dropout(self, source: Bernoulli) -> Binding:
+        keep = 1 - self.options[self.spec.dropout or ""]
+        return self._made_here(source.model_copy(update={"keep": keep}))
+
+    def _made_here(self, source: Source) -> Binding:
+        """Drawn under the step's path, and so anew in each round."""
+        binding = self._bound(ScopedSource(source, self.scope, ""))
+        return replace(binding, draw_name=f"{self.path}.{self.name}")
 
     def _tensor(self) -> Binding:
         spec = self.spec
@@ -98,7 +129,34 @@ class _Mask:
             for part in source.parts()
             if (name := part.tensor_name)
         }
-        return Binding(source, self.spec, values, key)
+        return Binding(source, self.spec, values, key, draw_name=key)
+
+
+def _from_masks(source: Source) -> Iterator[Any]:
+    """The terms of a source that state a mask of the inputs, and so may tell its padding."""
+    if isinstance(source, Named | Outer):
+        yield source
+    elif isinstance(source, Combined) and source.source == "and":
+        for term in source.of:
+            yield from _from_masks(term)
+
+
+def _masks_of_window(masks: Sequence[_Mask], bound: Mapping[str, Binding]) -> dict[str, Binding]:
+    """A window has slots of its own, but switches on no key that the inputs' mask excludes."""
+    narrowed = {}
+    for mask in (mask for mask in masks if mask.spec.kind == "mask" and mask.is_supplied):
+        if not (window := _window_among(bound, mask.spec)):
+            continue
+        own = mask.bind([])
+        indices = (m for m in masks if m.spec.kind == "index" and m.spec.axes == mask.spec.axes)
+        if index := next((m.bind([]) for m in indices if m.is_supplied), None):
+            (index_name,), (mask_name,) = index.values, own.values
+            source = WindowWithin(**window.source.model_dump(), index=index_name, mask=mask_name)
+            own = replace(window, source=source, values={**index.values, **own.values})
+        binding = bound[mask.name]
+        if not isinstance(binding.source, All | Named):
+            narrowed[mask.name] = replace(binding, limit=own)
+    return narrowed
 
 
 def _window_among(bindings: Mapping[str, Binding], spec: Spec) -> Binding | None:

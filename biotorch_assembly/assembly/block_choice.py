@@ -11,7 +11,9 @@ from biotorch_assembly.files.layouts.names import dotted
 NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
-def choose_block(step: Step, blocks: Sequence[Block], label: str) -> Block | None:
+def choose_block(
+    step: Step, blocks: Sequence[Block], label: str, weight_set: str = ""
+) -> Block | None:
     """None for a pipeline that is no block, whose steps then each look for their own."""
     fitting = [block for block in blocks if _fits(block, step)]
     typed = step.fields.prefix
@@ -33,7 +35,7 @@ def choose_block(step: Step, blocks: Sequence[Block], label: str) -> Block | Non
         whole = [b for b in blocks if b.steps and all(_is_within(c, b) for c in chosen)]
         raise AssemblyError(
             f"{label} has {len(chosen)} blocks for {_runs(step)}: {_listed(chosen)}. Pick one with "
-            f"{step.key}prefix={chosen[0].name}"
+            f"{step.key}prefix={'.'.join(filter(None, [weight_set, chosen[0].name]))}"
             + (f", or run them all with {_command(_outermost(whole)[-1])}." if whole else ".")
         )
     if problem := chosen[0].problem:

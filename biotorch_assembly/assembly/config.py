@@ -1,7 +1,7 @@
 """A validated config: the run's settings and a tree of steps."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from biotorch_assembly.assembly.registry import all_ops
@@ -26,6 +26,8 @@ class Step:
     steps: Mapping[str, "Step"]
     chosen: frozenset[str] = frozenset()
     """The keys that the user set, where the others are defaults that a checkpoint may change."""
+    implied: frozenset[str] = frozenset()
+    """The options that its parameter file gave."""
 
     @property
     def published(self) -> str | None:
@@ -46,9 +48,17 @@ class Step:
 
     @property
     def options(self) -> Options:
-        return (
-            {name: getattr(self.fields, name) for name in self.op.option_fields} if self.op else {}
-        )
+        """What a checkpoint may have a say in: an op's options, or the order of a pipeline."""
+        if not self.op:
+            return {"order": list(self.steps)}
+        return {name: getattr(self.fields, name) for name in self.op.option_fields}
+
+    def in_order(self) -> "Step":
+        """The steps that `order` names take each other's places, and the others stay."""
+        order = [name for name in getattr(self.fields, "order", None) or () if name in self.steps]
+        moved = iter(order)
+        names = [next(moved) if name in order else name for name in self.steps]
+        return replace(self, steps={name: self.steps[name] for name in names})
 
     def walk(self) -> Iterator["Step"]:
         yield self
@@ -63,19 +73,19 @@ class Step:
     def __reduce__(self) -> tuple[Any, ...]:
         # An op's fields are a generated class, which pickle could not find again.
         values = self.fields.model_dump(exclude_none=True)
-        return _restored_step, (self.key, values, self.steps, self.chosen)
+        return _restored_step, (self.key, values, self.steps, self.chosen, self.implied)
 
 
 def _restored_step(
     key: str,
     values: dict[str, Any],
     steps: Mapping[str, Step],
-    chosen: frozenset[str] = frozenset(),
+    chosen: frozenset[str],
+    implied: frozenset[str],
 ) -> Step:
     op = all_ops()[values["op"]] if "op" in values else None
-    return Step(
-        key, (op_fields(op) if op else PipelineFields).model_validate(values), op, steps, chosen
-    )
+    fields = (op_fields(op) if op else PipelineFields).model_validate(values)
+    return Step(key, fields, op, steps, chosen, implied)
 
 
 @dataclass(frozen=True)

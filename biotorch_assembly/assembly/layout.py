@@ -1,6 +1,6 @@
 """Which rounds each step runs, and where each parameter comes from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,6 +26,13 @@ class Round:
 class Unrolled:
     step: Step
     rounds: list[Round]
+
+    def walk(self) -> Iterator[tuple[str, Step]]:
+        """Each round of each step, after the start of its `state_dict` keys."""
+        for each in self.rounds:
+            yield each.parameter_prefix, self.step
+            for inner in each.steps.values():
+                yield from inner.walk()
 
 
 @dataclass

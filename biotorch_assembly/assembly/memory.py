@@ -6,6 +6,7 @@ import psutil
 import torch
 from rich.filesize import decimal
 
+from biotorch_assembly.assembly.cgroups import memory_limit
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.assembly.program import Binding, Call, Instruction, Value
 from biotorch_assembly.assembly.sources import All, Named, Window
@@ -37,13 +38,16 @@ def peak_bytes(plan: Plan) -> dict[Instruction, int]:
 
 def require_room(needed: int, device: torch.device) -> None:
     """Refuse a job that could not fit even if it had the device to itself."""
+    owner = str(device)
     if device.type == "cuda":
         total = torch.cuda.get_device_properties(device).total_memory
     else:
         total = psutil.virtual_memory().total
+        if (limit := memory_limit()) is not None and limit < total:
+            total, owner = limit, "its container or Slurm job (its cgroup)"
     if needed > total:
         raise AssemblyError(
-            f"This job needs about {decimal(needed)} of memory, and {device} has "
+            f"This job needs about {decimal(needed)} of memory, and {owner} has "
             f"{decimal(total)}. Use smaller sizes or fewer outputs."
         )
 

@@ -29,6 +29,14 @@ def without_effect(
             if not isinstance(source, Auto) and (key := f"{step.key}masks.{name}") not in applied:
                 yield f"{key} has no effect: each step has its own, or no such mask."
 
+    for call in calls:
+        for rate, mask in call.dropouts.items():
+            if call.options[rate] and not mask.is_drawn:
+                yield (
+                    f"{call.step.key}{rate}={call.options[rate]} draws nothing, since the mask is "
+                    f"given as {mask}. It only rescales what that mask keeps."
+                )
+
     if missing := [name for name in config.settings.outputs or () if name not in program.outputs]:
         yield f"No step makes {listing(missing)} any more, so it is left out of the outputs."
 
@@ -36,6 +44,6 @@ def without_effect(
 def _applied_keys(binding: Binding) -> Iterator[str]:
     yield binding.key
     if binding.limit:
-        yield binding.limit.key
+        yield from _applied_keys(binding.limit)
     if binding.inherited and any(isinstance(part, Auto) for part in binding.source.parts()):
         yield from _applied_keys(binding.inherited)

@@ -6,6 +6,7 @@ gaps: the sum of a residual, glue ops that were given no mask, and ops that have
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from biotorch_assembly.assembly.program import (
     Add,
@@ -16,12 +17,14 @@ from biotorch_assembly.assembly.program import (
     Padding,
     Value,
 )
+from biotorch_assembly.assembly.sources import MsaColumns, Named
 from biotorch_assembly.ops.axes import ANY_AXES
 
 
 def carry_padding(
     instructions: Sequence[Instruction], outputs: Mapping[str, Value]
 ) -> tuple[list[Instruction], dict[str, Value]]:
+    _pad_pair_like_msa([call for call in instructions if isinstance(call, Call)])
     groups = _Groups(instructions)
     carried: list[Instruction] = []
 
@@ -47,8 +50,60 @@ def carry_padding(
     return carried, outputs
 
 
+def _pad_pair_like_msa(calls: Sequence[Call]) -> None:
+    """Without a pair mask, an MSA's padded columns would be real residues in the pair's steps."""
+    msa_masks = {
+        value
+        for call in calls
+        if isinstance(binding := call.masks.get("msa_mask"), Binding)
+        for part in binding.parts()
+        if isinstance(part.source, Named)
+        for value in part.values.values()
+        if value.header and len(value.header.shape) == 3
+    }
+    if len(msa_masks) != 1 or len(calls) == 1:
+        return
+    (msa_mask,) = msa_masks
+    batch, _, residues = msa_mask.shape or ()
+    name = msa_mask.name
+
+    def padded(binding: Binding) -> Binding:
+        if binding.absent:
+            return replace(binding, source=MsaColumns(of=name), values={name: msa_mask})
+        limit, inherited = (other and padded(other) for other in (binding.limit, binding.inherited))
+        return replace(binding, limit=limit, inherited=inherited)
+
+    for call in calls:
+        mask = call.masks.get("pair_mask")
+        if isinstance(mask, Binding) and call.axes.lengths(mask.spec.axes) == [
+            batch,
+            residues,
+            residues,
+        ]:
+            call.masks["pair_mask"] = padded(mask)
+
+
 def _inherits(mask: Binding | Padding) -> bool:
     return isinstance(mask, Binding) and mask.absent and mask.spec.axes == ANY_AXES
+
+
+def padding_by(call: Call, name: str) -> Padding:
+    """The padding that one of a call's masks tells."""
+    mask = call.masks[name]
+    return (
+        mask
+        if isinstance(mask, Padding)
+        else Padding({name: _with_padded_columns(call, name, mask)})
+    )
+
+
+def _with_padded_columns(call: Call, name: str, mask: Binding) -> Binding:
+    """A residue that an op's pair mask pads is a padded column of its MSA too."""
+    pair_mask, axes = call.masks.get("pair_mask"), mask.spec.axes.split()
+    if name != "msa_mask" or not isinstance(pair_mask, Binding) or pair_mask.keeps_all:
+        return mask
+    covers_columns = len(axes) == 3 and pair_mask.spec.axes.split() == [axes[0], *axes[2:] * 2]
+    return replace(mask, pair_mask=pair_mask) if covers_columns else mask
 
 
 class _Groups:
@@ -96,6 +151,7 @@ class _Groups:
             elif isinstance(mask, Binding):
                 # One step's narrower mask does not make padding of what its pipeline keeps.
                 masks = [mask, mask.inherited] if mask.own and mask.inherited else [mask]
+                masks = [_with_padded_columns(instruction, name, each) for each in masks]
                 uses += [(value, each) for value in padded for each in masks]
         return uses
 

@@ -1,7 +1,9 @@
 """A config as a `torch.nn.Module`."""
 
+import os
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,9 +13,20 @@ from biotorch_assembly.assembly.layout import Layout, lay_out
 from biotorch_assembly.assembly.memory import require_room
 from biotorch_assembly.assembly.plan import Headers, Plan, input_headers, make_plan
 from biotorch_assembly.assembly.reader import ConfigSource, load_config
-from biotorch_assembly.assembly.tensors import load_inputs, load_parameters, usable_device
+from biotorch_assembly.assembly.saved_options import (
+    has_saved_options,
+    keep_options,
+    options_metadata,
+)
+from biotorch_assembly.assembly.seeds import DropoutCalls
+from biotorch_assembly.assembly.tensors import (
+    load_inputs,
+    load_parameters,
+    masks_that_give_sizes,
+    usable_device,
+)
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.files.tensors import DTYPES, Header
+from biotorch_assembly.files.tensors import DTYPES, Header, new_file, write_tensors
 
 PLANS_KEPT = 16
 
@@ -35,11 +48,7 @@ def assemble(config: ConfigSource, **overrides: Any) -> "Pipeline":
 
 
 class Pipeline(nn.Module):
-    """Takes a dict of named tensors and returns the config's outputs. `assemble` makes one.
-
-    Attributes:
-        seed: Keys the random masks. Change it between calls for new dropout.
-    """
+    """Takes a dict of named tensors and returns the config's outputs. `assemble` makes one."""
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -56,14 +65,29 @@ class Pipeline(nn.Module):
         self._like: Tensor
         self.register_buffer("_like", torch.empty(0, dtype=plan.dtype, device=device), False)
         for name, tensor in load_parameters(plan, device).items():
-            self._add_parameter(name, tensor)
+            path, _, leaf = name.rpartition(".")
+            self._module_at(path)._parameters[leaf] = nn.Parameter(tensor)
+        for prefix, step in dict(layout.root.walk()).items():
+            keep_options(self._module_at(prefix[:-1]), step, self._like)
+
+    @property
+    def seed(self) -> int:
+        """Keys the random masks. Setting it starts the draws of dropout from the first again."""
+        return self._seed
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._seed, self._dropout_calls = seed, DropoutCalls()
 
     def forward(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         parameters = self._parameters_by_name()
         plan = self._plan_for(_headers(tensors), parameters)
         if plan.adds_batch_axis:
             tensors = {name: tensors[name][None] for name in plan.inputs}
-        return plan.execute(tensors, parameters, self.seed)
+        draw = 0 if self.training else None
+        if self.training and plan.draws_dropout:
+            draw = self._dropout_calls.next()
+        return plan.execute(tensors, parameters, self.seed, dropout_draw=draw)
 
     def notes(self, tensors: Mapping[str, Tensor]) -> list[str]:
         """What a run on these tensors would say: absent masks, unread tensors, unused rounds."""
@@ -74,7 +98,18 @@ class Pipeline(nn.Module):
         inputs = input_headers(self._layout.config)
         parameters = _headers(self._parameters_by_name())
         plan = make_plan(self._layout, inputs, parameters, random_inputs=inputs is None)
-        return load_inputs(plan, self._like.dtype, self._like.device)
+        tensors = load_inputs(plan, self._like.dtype, self._like.device)
+        return tensors | masks_that_give_sizes(plan, self._like.device)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the parameters and every op's options as safetensors, to load through `weights=`.
+
+        The file appears whole or not at all. It replaces only one that `save` or `convert` wrote.
+        """
+        file = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for ~backup)
+        with new_file(file, replaces=has_saved_options) as staged:
+            metadata = options_metadata(self._layout.config.root)
+            write_tensors(self.state_dict(), staged, metadata=metadata)
 
     def _parameters_by_name(self) -> dict[str, Tensor]:
         """As `named_parameters`, which is too slow to run on every call."""
@@ -94,13 +129,12 @@ class Pipeline(nn.Module):
             self._plans[key] = plan
         return plan
 
-    def _add_parameter(self, name: str, tensor: Tensor) -> None:
-        *path, leaf = name.split(".")
+    def _module_at(self, path: str) -> nn.Module:
         module: Any = self
-        for part in path:
+        for part in filter(None, path.split(".")):
             # Not add_module, which would refuse a step named `train` or `type`.
             module = module._modules.setdefault(part, nn.Module())
-        module._parameters[leaf] = nn.Parameter(tensor)
+        return module
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_plans": {}}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -59,6 +60,10 @@ class Plan:
         files = [header.file for header in headers if header and header.file]
         return list(dict.fromkeys([*files, *self.config_files]))
 
+    @cached_property
+    def draws_dropout(self) -> bool:
+        return any(mask.is_drawn for call in self.program.calls for mask in call.dropouts.values())
+
     @property
     def parameter_count(self) -> int:
         return sum(value.elements for value in self.parameters.values())
@@ -69,11 +74,12 @@ class Plan:
         parameters: Tensors,
         seed: int,
         through: Through | None = None,
+        dropout_draw: int | None = 0,
     ) -> dict[str, torch.Tensor]:
         given = {value: inputs[name] for name, value in self.inputs.items()}
         given |= {value: parameters[name] for name, value in self.parameters.items()}
         device = next((tensor.device for tensor in given.values()), torch.device("cpu"))
-        return self.program.execute(State(given, seed, device, through))
+        return self.program.execute(State(given, seed, device, through, dropout_draw))
 
 
 def plan_run(config: Config) -> Plan:

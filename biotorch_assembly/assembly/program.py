@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 
 import torch
 from torch import Tensor
 
 from biotorch_assembly.assembly.config import Step
-from biotorch_assembly.assembly.sources import All, Named, Source, Target, describe
+from biotorch_assembly.assembly.indices import require_usable_indices
+from biotorch_assembly.assembly.sources import ALL, All, Bernoulli, Named, Source, Target, describe
 from biotorch_assembly.compute.in_place import add_over
-from biotorch_assembly.compute.masking import zero_excluded, zero_over
-from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.compute.masking import real_residues, zero_excluded, zero_over
+from biotorch_assembly.errors import AssemblyError, prefixed
 from biotorch_assembly.files.tensors import Header
 from biotorch_assembly.ops.axes import Axes, Size, sizes_of
 from biotorch_assembly.ops.declaration import Op
@@ -50,6 +51,8 @@ class State:
     seed: int
     device: torch.device
     through: "Through | None" = None
+    dropout_draw: int | None = 0
+    """Which of the seed's draws of dropout to use, or None for no dropout."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ class Binding:
     spec: Spec
     values: Mapping[str, Value] = field(default_factory=dict)
     key: str = ""
-    """The config key that set the source. It also keys its random draws."""
+    """The config key that set the source, if one did."""
+    draw_name: str = ""
     limit: "Binding | None" = None
     """The inputs' own mask, where the source may only switch entries off."""
     inherited: "Binding | None" = None
@@ -70,11 +74,13 @@ class Binding:
     """Set on one op among others, rather than on a pipeline."""
     if_it_excludes: str = ""
     """The refusal, for parameters that give upstream's result only under a full mask."""
+    pair_mask: "Binding | None" = None
+    """For an MSA's padding: the residues that this mask pads are padded columns too."""
 
     def parts(self) -> Iterator["Binding"]:
         """This binding and those that it builds on."""
         yield self
-        for other in filter(None, [self.limit, self.inherited]):
+        for other in filter(None, [self.limit, self.inherited, self.pair_mask]):
             yield from other.parts()
 
     def needs(self) -> Iterator[Value]:
@@ -82,16 +88,21 @@ class Binding:
 
     def build(self, shape: Sequence[int], state: State) -> Tensor:
         tensors = {name: state.tensors[value] for name, value in self.values.items()}
-        if isinstance(self.source, Named) and not self.if_it_excludes:
+        if isinstance(self.source, Named) and not (self.if_it_excludes or self.pair_mask):
             tensor = tensors[self.source.of]
             if tensor.shape == shape and not (
                 self.spec.kind == "mask" and tensor.dtype != torch.bool
             ):
                 return tensor
         inherited = partial(self.inherited.build, shape, state) if self.inherited else None
+        is_redrawn = self.spec.dropout and state.dropout_draw
+        draw_name = f"{self.draw_name}/{state.dropout_draw}" if is_redrawn else self.draw_name
         tensor = self.source.build(
-            Target(self.spec, tuple(shape), tensors, inherited, state.seed, self.key, state.device)
+            Target(self.spec, tuple(shape), tensors, inherited, state.seed, draw_name, state.device)
         )
+        if self.pair_mask:
+            pairs = self.pair_mask.build((shape[0], shape[-1], shape[-1]), state)
+            tensor = tensor & real_residues(pairs)[:, None]
         if self.limit and not self.limit.keeps_all:
             tensor = tensor & self.limit.build(shape, state)
         if self.if_it_excludes and not tensor.all():
@@ -104,7 +115,11 @@ class Binding:
 
     @property
     def keeps_all(self) -> bool:
-        return isinstance(self.source, All)
+        return isinstance(self.source, All) and not self.pair_mask
+
+    @property
+    def is_drawn(self) -> bool:
+        return any(isinstance(s, Bernoulli) for part in self.parts() for s in part.source.parts())
 
 
 @dataclass(frozen=True)
@@ -158,18 +173,40 @@ class Call:
     def gives(self) -> list[Value]:
         return [value for name, value in self.results.items() if name in self.wanted]
 
+    @cached_property
+    def dropouts(self) -> dict[str, Binding]:
+        """Each dropout mask, by the option that holds its rate."""
+        masks = (mask for mask in self.masks.values() if isinstance(mask, Binding))
+        return {mask.spec.dropout: mask for mask in masks if mask.spec.dropout}
+
+    @cached_property
+    def without_dropout(self) -> "Call":
+        """A mask that the caller supplied as a tensor stays in force, with its rate."""
+        off = {rate: m for rate, m in self.dropouts.items() if not isinstance(m.source, Named)}
+        undrawn = {
+            name: mask.limit or Binding(ALL, mask.spec)
+            for name, mask in self.masks.items()
+            if isinstance(mask, Binding) and mask.spec.dropout and mask.is_drawn
+        }
+        options = self.options | dict.fromkeys(off, 0.0)
+        return replace(self, options=options, masks={**self.masks, **undrawn})
+
     def run(self, state: State) -> list[Tensor]:
+        call = self.without_dropout if state.dropout_draw is None and self.dropouts else self
         tensors = {name: state.tensors[value] for name, value in self.floats.items()}
-        shapes = self._planned_mask_shapes
+        axes, shapes = self.axes, self._planned_mask_shapes
         if shapes is None:
             # A size that only tensor values could tell is known by now.
-            axes = self.axes.copy()
+            axes = axes.copy()
             for name, tensor in tensors.items():
                 axes.match(name, self.signature.inputs[name].axes, sizes_of(tensor.shape, name))
             shapes = self._mask_shapes(axes)
-        for name, binding in self.masks.items():
+        for name, binding in call.masks.items():
             tensors[name] = binding.build(shapes[name], state)
-        results = (state.through or Call.apply)(self, tensors)
+        if self.signature.held_by("structure"):
+            with prefixed(self.label):
+                require_usable_indices(self.signature, axes, tensors)
+        results = (state.through or Call.apply)(call, tensors)
         return [results[name] for name in self.results if name in self.wanted]
 
     @cached_property
@@ -181,7 +218,20 @@ class Call:
         return {name: axes.shape(self.signature.inputs[name].axes) for name in self.masks}
 
     def apply(self, tensors: Tensors, extras: Collection[str] = ()) -> Tensors:
-        return self.op.run(tensors, self.options, {*self.wanted, *extras})
+        results = self.op.run(tensors, self.options, {*self.wanted, *extras})
+        if not self.op.is_built_in:
+            with prefixed(self.label, "Mend the op or its declaration."):
+                self._require_declared(results)
+        return results
+
+    def _require_declared(self, results: Tensors) -> None:
+        """Later steps were planned on the declared shapes, and torch would broadcast others."""
+        axes = self.axes.copy()
+        for name, spec in self.signature.results.items():
+            if name in self.wanted:
+                if not isinstance(result := results.get(name), Tensor):
+                    raise AssemblyError(f"It returned no tensor for {name} [{spec.axes}].")
+                axes.match(f"the result {name}", spec.axes, sizes_of(result.shape, "the result"))
 
 
 Through = Callable[[Call, Tensors], Tensors]
@@ -206,6 +256,11 @@ class Add:
 
     def run(self, state: State) -> list[Tensor]:
         target, update = state.tensors[self.target], state.tensors[self.update]
+        if target.shape != update.shape:
+            raise AssemblyError(
+                f"{self.update.name} {list(update.shape)} cannot be added to {self.target.name} "
+                f"{list(target.shape)}."
+            )
         return [add_over(update, target) if self.in_place else target + update]
 
 

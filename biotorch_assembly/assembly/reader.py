@@ -36,7 +36,7 @@ from biotorch_assembly.assembly.schema import (
     op_fields,
 )
 from biotorch_assembly.assembly.sources import Strict
-from biotorch_assembly.errors import AssemblyError, suggest
+from biotorch_assembly.errors import AssemblyError, listing, suggest
 from biotorch_assembly.files.documents import read_document
 from biotorch_assembly.files.formats import dtype_name
 from biotorch_assembly.files.shipped import is_shipped, op_configs, pipeline_configs
@@ -155,7 +155,12 @@ class _Reader:
             merged(layers), known, op.name if op else "The pipeline"
         ):
             self.complain(locate(layers, keys), message)
-        return step
+        order = getattr(fields, "order", None) if step and not op else None
+        if order and steps and (len(set(order)) < len(order) or set(order) - steps.keys()):
+            message = f"Name each step at most once. Choose from: {listing(steps, most=24)}."
+            self.complain(locate(layers, ["order"]), message)
+            return None
+        return step and step.in_order()
 
     def validated(self, model: type[Model], layers: list[Layer], top: bool) -> Model | None:
         for layer in layers:

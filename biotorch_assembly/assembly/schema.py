@@ -81,6 +81,7 @@ class PipelineFields(StepFields):
     shortcuts: dict[str, Names] = Field(
         {}, description="Keys that may be set on the pipeline, each with the steps that get it."
     )
+    order: Names | None = Field(None, description="The steps in another running order.")
     published: str | None = Field(None, description="The kind of published block that it runs.")
 
 

@@ -106,6 +106,9 @@ class All(Source):
         return torch.ones((), dtype=torch.bool, device=target.device)
 
 
+ALL = All.model_construct(source="all")
+
+
 class Named(Source):
     """The tensor `of`, from the inputs or an earlier step."""
 
@@ -231,15 +234,20 @@ class Bernoulli(Source):
     """True with probability `keep`, drawn from the seed along `axes` (by default, all)."""
 
     source: Literal["bernoulli"]
-    keep: Annotated[float, Field(ge=0, le=1)]
+    keep: Annotated[float, Field(ge=0, le=1)] | None = Field(
+        None, description="For a dropout mask, by default what the op's dropout rate leaves."
+    )
     axes: list[str] | None = None
 
     def check(self, spec: Spec, shape: Sequence[int | None]) -> None:
         super().check(spec, shape)
+        if self.keep is None:
+            raise AssemblyError("This bernoulli source needs `keep`, the chance of True.")
         if unknown := set(self.axes or ()) - set(spec.axes.split()).difference(["..."]):
             raise AssemblyError(f"{min(unknown)} is not one of its axes [{spec.axes}].")
 
     def build(self, target: Target) -> Tensor:
+        assert self.keep is not None
         shape = target.shape
         if self.axes is not None:
             terms = target.spec.axes.split()
@@ -265,6 +273,41 @@ class Window(Source):
         if target.spec.kind == "mask":
             line = (line >= 0) & (line < atoms)
         return line.unfold(0, slots, 1)
+
+
+class WindowWithin(Window):
+    """A window's mask, without the keys that the inputs' own mask excludes in slots of its own."""
+
+    index: str
+    mask: str
+
+    def build(self, target: Target) -> Tensor:
+        index, own = target.tensors[self.index], target.tensors[self.mask]
+        batch, atoms, slots = target.shape
+        if own.shape != index.shape or own.shape[:-1] != (batch, atoms):
+            raise AssemblyError(
+                f"{self.mask} {list(own.shape)} and {self.index} {list(index.shape)} must both be "
+                f"[{batch}, {atoms}, K]."
+            )
+        own = own if own.dtype == torch.bool else _zeros_and_ones(self.mask, own)
+        # Keys outside the window go to a spare slot at either end.
+        slot = (index.long() - target.count(1) + self.radius + 1).clamp_(0, slots + 1)
+
+        def holds(marked: Tensor) -> Tensor:
+            return own.new_zeros(batch, atoms, slots + 2).scatter_(2, slot * marked, True)
+
+        return super().build(target) & (holds(own) | ~holds(~own))[..., 1:-1]
+
+
+class MsaColumns(Source):
+    """Pairs of residues whose columns in the MSA mask `of` each have a real entry."""
+
+    source: Literal["msa_columns"] = "msa_columns"
+    of: str
+
+    def build(self, target: Target) -> Tensor:
+        real = target.tensors[self.of].bool().any(1)
+        return real[:, :, None] & real[:, None]
 
 
 class Combined(Source):
@@ -340,7 +383,7 @@ def describe(source: Source) -> str:
             return value.source
         if isinstance(value, Source):
             fields = value.model_dump(exclude_defaults=True)
-            names = sorted(fields, key=lambda name: name != "source")
+            names = dict.fromkeys(["source", *fields])
             return "{" + ",".join(f"{name}:{typed(getattr(value, name))}" for name in names) + "}"
         return f"[{','.join(map(typed, value))}]" if isinstance(value, list) else str(value)
 

@@ -1,27 +1,34 @@
 """What each `weights` key supplies: parameters under our names, and options that go with them."""
 
-import json
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from biotorch_assembly.assembly.block_choice import choose_block, without_rounds
 from biotorch_assembly.assembly.config import Step
 from biotorch_assembly.assembly.published import Part, own_config
+from biotorch_assembly.assembly.saved_options import (
+    as_json,
+    has_saved_options,
+    is_option,
+    options_in_metadata,
+    options_in_names,
+    options_of_usual_step,
+)
 from biotorch_assembly.assembly.schema import RANDOM
 from biotorch_assembly.errors import AssemblyError, listing, suggest
 from biotorch_assembly.files.layouts.blocks import Block, find_blocks
 from biotorch_assembly.files.layouts.names import unwrapped
-from biotorch_assembly.files.shards import checkpoint_files
-from biotorch_assembly.files.tensors import Header, read_headers, read_metadata
+from biotorch_assembly.files.layouts.weight_sets import named_set, weight_sets, within_set
+from biotorch_assembly.files.shards import checkpoint_headers
+from biotorch_assembly.files.tensors import Header
 from biotorch_assembly.ops.axes import Size
 
-OPTIONS_KEY = "biotorch_assembly.options"
-"""In a converted file's metadata: JSON of each step's options, by its path without rounds."""
 OWN_WRAPPERS = ("state_dict", "model_state_dict")
 
 
@@ -46,12 +53,23 @@ class Supply:
     """Not used, and not worth a note: another mode's parameters, or a round's that is left out."""
     if_lacking: str = ""
     """For a published block, whose tensors are all there: why a step may still want others."""
+    weight_set: str = ""
+    """Which copy of the model `prefix` chose, in a file that has several."""
 
     @classmethod
     def of(cls, names: list[str], key: str) -> "Supply":
         paths = file_paths(names, f"{key}weights")
-        files = [file for path in paths for file in checkpoint_files(path)]
-        return cls(key, paths, read_headers(files) if files else None)
+        return cls(key, paths, checkpoint_headers(paths) if paths else None)
+
+    def sets_for(self, step: Step) -> list[str]:
+        """The file's copies of the model. In a file of ours, such names may be those of steps."""
+        sets = self._weight_sets
+        are_steps = any(key in inner.steps for inner in step.walk() for key in sets)
+        return [] if are_steps or (sets and any(map(has_saved_options, self.files))) else sets
+
+    @cached_property
+    def _weight_sets(self) -> list[str]:
+        return weight_sets(self.headers or {})
 
     @property
     def label(self) -> str:
@@ -113,6 +131,7 @@ class Supplies:
         self.config_files: list[Path] = []
         self.notes: list[str] = []
         self._options: dict[str, dict[str, Any]] = {}
+        self._implied: dict[str, set[str]] = defaultdict(set)
         self._visit(root, None, covered=False)
         self.root = self._with_options(root)
 
@@ -123,8 +142,14 @@ class Supplies:
         elif named and named.headers and step.fields.prefix is not None:
             covered = False
             named.accounted_for.update(named.headers)
-        if named and not covered and (supply := self._supply(step, named)):
-            self.by_step[step.key], covered = supply, True
+        if named and not covered:
+            own, in_set, note = step, named, ""
+            if sets := named.sets_for(step):
+                own, in_set, note = _in_one_set(step, named, sets)
+                named = named if note else in_set  # The user's choice holds for inner steps too.
+            if supply := self._supply(own, in_set):
+                self.by_step[step.key], covered = supply, True
+                self.notes += filter(None, [note])
         for inner in step.steps.values():
             self._visit(inner, named, covered)
 
@@ -138,7 +163,7 @@ class Supplies:
         is_ours = any(name.rpartition(".")[2] in parameters for name in named.headers)
         if is_ours or not (blocks := find_blocks(named.headers, step.fields.prefix)):
             return self._own_file(step, named)
-        block = choose_block(step, blocks, named.label)
+        block = choose_block(step, blocks, named.label, named.weight_set)
         if not block:
             return None
         headers = self._published(step, block)
@@ -160,12 +185,13 @@ class Supplies:
                 f"{suggest(prefix[:-1], scopes)} To take the whole file, say {step.key}prefix=null."
             )
         for file in dict.fromkeys(header.file for header in within.values() if header.file):
+            names = [name for name, header in within.items() if header.file == file]
             said: dict[str, Any] = {}
-            for path, options in _stored_options(file).items():
-                if path.startswith(start := without_rounds(prefix)):
-                    said |= self._imply(step, path.removeprefix(start), options, file.name)
+            for path, options in _stored_options(step, file, prefix, names).items():
+                said |= self._imply(step, path, options, file.name)
             if said:
                 self._say_taken(step, file.name, said)
+        within = {name: header for name, header in within.items() if not is_option(name)}
         accounted_for = named.accounted_for if step.key == named.key else set()
         return Supply(step.key, named.files, within, accounted_for=accounted_for)
 
@@ -176,7 +202,7 @@ class Supplies:
         said: dict[str, Any] = {}
         for path, inner_block in block.parts.items():
             inner, part = _supplied_step(step, path), Part(inner_block, config)
-            if not inner:
+            if not inner or not inner.op:
                 continue
             heads = _heads(part, inner, step.shortest_key(f"{inner.key}heads"))
             headers |= {path + name: h for name, h in part.parameters(heads).items()}
@@ -196,16 +222,21 @@ class Supplies:
                         inner, "heads", heads.value, "the published model", usual.value
                     )
             self.must_keep_all[inner.key] = inner_block.entry.must_keep_all
-        self._say_taken(step, block.label, said)
+        for path, order in block.orders.items():
+            said |= self._imply(step, path, {"order": order}, block.names.table.model)
+        self._say_taken(step, block.label_of_part, said)
+        self.notes += filter(None, [block.omission])
         return headers
 
     def _say_taken(self, step: Step, source: str, options: Mapping[str, Any]) -> None:
-        settings = ", ".join(f"{name}={value}" for name, value in options.items())
+        settings = ", ".join(f"{name}={_typed(value)}" for name, value in options.items())
         user = f"{step.key[:-1]} takes" if step.key else "Taking"
         self.notes.append(f"{user} {source}{f', with {settings}' * bool(options)}.")
 
     def _say_overruled(self, step: Step, name: str, own: Any, origin: str, theirs: Any) -> None:
-        self.notes.append(f"{step.key}{name}={own} is set, where {origin} has {theirs}.")
+        self.notes.append(
+            f"{step.key}{name}={_typed(own)} is set, where {origin} has {_typed(theirs)}."
+        )
 
     def _imply(
         self, step: Step, path: str, options: Mapping[str, Any], origin: str
@@ -213,18 +244,26 @@ class Supplies:
         """Set the options that the user has left open. Returns those that this changes."""
         if not (inner := _supplied_step(step, path)):
             return {}
-        own = inner.options
-        changed = {name: value for name, value in options.items() if own.get(name, value) != value}
+        own = as_json(inner.options)
+        options = {name: value for name, value in options.items() if name in own}
+        if not inner.op and isinstance(order := options.get("order"), list):
+            # Of the steps that are still there.
+            options["order"] = [
+                name for name in dict.fromkeys(map(str, order)) if name in inner.steps
+            ]
+        changed = {name: value for name, value in options.items() if own[name] != value}
         for name in inner.chosen & changed.keys():
             self._say_overruled(inner, name, own[name], origin, changed.pop(name))
         self._options.setdefault(inner.key, {}).update(changed)
+        self._implied[inner.key].update(options)
         return changed
 
     def _with_options(self, step: Step) -> Step:
         fields = step.fields
         if options := self._options.get(step.key):
             try:
-                fields = fields.model_validate(fields.model_dump(exclude_none=True) | options)
+                values = fields.model_dump(exclude_none=True) | options
+                fields = fields.model_validate(values, strict=False)  # JSON has no enum or tuple.
             except ValidationError as error:
                 first = error.errors()[0]
                 raise AssemblyError(
@@ -232,37 +271,58 @@ class Supplies:
                     f"{first['input']!r:.80}: {first['msg']}."
                 ) from None
         steps = {name: self._with_options(inner) for name, inner in step.steps.items()}
-        return replace(step, fields=fields, steps=steps)
+        implied = frozenset(self._implied[step.key])
+        return replace(step, fields=fields, steps=steps, implied=implied).in_order()
 
 
-def options_metadata(root: Step) -> dict[str, str]:
-    """What a converted file must remember, since no name in it says so: a direction, a radius."""
-    options = {
-        root.path_to(step): {
-            k: value for k, value in step.options.items() if k not in step.op.sizes
-        }
-        for step in root.walk()
-        if step.op
-    }
-    return {OPTIONS_KEY: json.dumps(options)}
+def _in_one_set(step: Step, named: Supply, sets: list[str]) -> tuple[Step, Supply, str]:
+    """As if the file held only the set that `prefix` names, or else the first, with a note."""
+    assert named.headers
+    if found := named_set(step.fields.prefix or "", sets):
+        key, rest = found
+        fields = step.fields.model_copy(update={"prefix": rest or None})
+        narrowed = replace(named, headers=within_set(named.headers, key), weight_set=key)
+        return replace(step, fields=fields), narrowed, ""
+    key, *others = sets
+    prefix = ".".join(filter(None, [others[0], step.fields.prefix]))
+    note = (
+        f"{named.label} holds several sets of weights. This takes {key}, and not "
+        f"{listing(others)}. For that, say {step.key}prefix={prefix}."
+    )
+    return step, replace(named, headers=within_set(named.headers, key)), note
 
 
-def _stored_options(file: Path) -> dict[str, dict[str, Any]]:
-    text = read_metadata(file).get(OPTIONS_KEY)
-    try:
-        return TypeAdapter(dict[str, dict[str, Any]]).validate_json(text) if text else {}
-    except ValidationError:
-        raise AssemblyError(f"{file} has damaged metadata. Convert it again.") from None
+def _stored_options(
+    step: Step, file: Path, prefix: str, names: list[str]
+) -> dict[str, dict[str, Any]]:
+    """What a file of ours says of the steps under `prefix`, by their paths without rounds."""
+    start, stored = without_rounds(prefix), defaultdict[str, dict[str, Any]](dict)
+    for path, key, value in options_in_names(names):
+        if stored[without_rounds(path)].setdefault(key, value) != value:
+            raise AssemblyError(
+                f"{file} gives {without_rounds(path)}{key} more than one value. All rounds of a "
+                "step have the same options."
+            )
+    for path, options in options_in_metadata(file).items():
+        if path.startswith(start):
+            stored[path.removeprefix(start)] |= options
+    if step.op and start:
+        stored[""] = options_of_usual_step(start.split(".")[-2], step) | stored[""]
+    return stored
+
+
+def _typed(value: Any) -> str:
+    return f"[{','.join(map(str, value))}]" if isinstance(value, list) else str(value)
 
 
 def _supplied_step(step: Step, path: str) -> Step | None:
-    """The op at a path of parameters, unless it was removed or has a supply of its own."""
+    """The step at a path of parameters, unless it was removed or has a supply of its own."""
     for name in without_rounds(path).split(".")[:-1]:
         inner = step.steps.get(name)
         if not inner or inner.fields.weights or inner.fields.prefix is not None:
             return None
         step = inner
-    return step if step.op else None
+    return step
 
 
 def _heads(part: Part, step: Step, typed: str) -> Size | None:

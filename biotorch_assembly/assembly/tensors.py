@@ -44,6 +44,21 @@ def load_inputs(plan: Plan, dtype: torch.dtype, device: torch.device) -> dict[st
     return tensors
 
 
+def masks_that_give_sizes(plan: Plan, device: torch.device) -> dict[str, Tensor]:
+    """Each absent mask that has an axis which no other tensor of its op shows, as all True."""
+    masks = {}
+    for call in plan.program.calls:
+        others = call.signature.held_by("activations", "parameters", "structure").values()
+        shown = {term for spec in others for term in spec.axes.split()}
+        for name, mask in call.masks.items():
+            is_absent = isinstance(mask, Binding) and mask.absent and mask.keeps_all
+            if is_absent and not shown.issuperset(
+                (axes := call.signature.inputs[name].axes).split()
+            ):
+                masks[name] = torch.ones(call.axes.shape(axes), dtype=torch.bool, device=device)
+    return masks
+
+
 def _dtype_for(value: Value, dtype: torch.dtype) -> torch.dtype | None:
     return dtype if value.kind == "float" else None
 

@@ -28,7 +28,20 @@ def wire(
             advice = suggest(name, table.visible())
             raise AssemblyError(f"outputs: Nothing is named {name}. {advice}")
     outputs = found(asked) or found([*table.kept, *wiring.last_results])
+    _refuse_inputs_named_like_results(table, wiring.instructions)
     return wiring.instructions, outputs, wiring.notes
+
+
+def _refuse_inputs_named_like_results(table: Scope, instructions: list[Instruction]) -> None:
+    """Such an input looks like a patch, and would be ignored."""
+    inputs = table.inputs.values
+    for name in (name for name in inputs if "." in name and name in table.written):
+        if not any(inputs[name] in instruction.needs() for instruction in instructions):
+            raise AssemblyError(
+                f"The input {name} has the name of a step's result, but an input does not replace "
+                "a result. Leave it out, or give it a name without dots and `read` it in the step "
+                "that should use it."
+            )
 
 
 class _Wiring:

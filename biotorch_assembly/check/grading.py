@@ -105,7 +105,10 @@ def registered(name: str) -> Op:
     if not isinstance(name, str):
         raise AssemblyError("Name the op first, as a string, and then give your function.")
     if op := find_op(name):
-        return op
+        # A version that is written to the op's required arguments alone is right.
+        return replace(
+            op, common=op.common.required, when={k: s.required for k, s in op.when.items()}
+        )
     raise AssemblyError(f"There is no op {name}. {suggest(name, all_ops())}")
 
 

@@ -9,10 +9,11 @@ from biotorch_assembly.cli.jobs import Job, Request, job_title, require_no_failu
 from biotorch_assembly.cli.launchers import Launcher
 from biotorch_assembly.cli.progress import progress_bar
 from biotorch_assembly.cli.tasks import Task, run_here
-from biotorch_assembly.cli.terminal import print_error, print_table, say
+from biotorch_assembly.cli.terminal import print_error, print_table, say, say_written
 from biotorch_assembly.cli.verbs import say_notes
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.folder import holds_result
+from biotorch_assembly.experiments.overviews import SUPERSEDED
 from biotorch_assembly.experiments.stored import open_run, open_tensors
 from biotorch_assembly.experiments.summary import (
     measure,
@@ -24,21 +25,22 @@ from biotorch_assembly.experiments.summary import (
 )
 from biotorch_assembly.experiments.sweep import (
     SUMMARY,
-    SUPERSEDED,
     JobRecord,
     SweepRecord,
     label,
     make_way,
     opened,
+    require_drawn_dropout,
     supersede_overviews,
 )
 
 MAX_NOTES = 8
+MAX_ALIKE_COLUMNS = 4
 
 
 def run_sweep(request: Request, command: Sequence[str]) -> None:
     launch = Launcher(request.hydra_overrides).launch if request.hydra_overrides else run_here
-    reference = dict(open_tensors(request.reference)) if request.reference else None
+    reference = open_tensors(request.reference).loaded() if request.reference else None
     valid = [job for job in request.jobs if isinstance(job.config, Config)]
     if not valid and len({str(job.config) for job in request.jobs}) == 1:
         raise AssemblyError(str(request.jobs[0].config))
@@ -66,13 +68,15 @@ def run_sweep(request: Request, command: Sequence[str]) -> None:
                 progress(0, len(tasks))
                 launch(tasks, out, finished)
         finally:  # Also after Ctrl-C.
+            unfailed = [record for record in sweep.jobs if record.status != "failed"]
             measure(sweep, out, reference)
+            for record in (record for record in unfailed if record.status == "failed"):
+                _fail(record, record.message)
             try:
-                sweep.save(out)
-                write_summary(sweep, out)
+                old_summary = write_summary(sweep, out)
             finally:  # Also on a full disk.
                 _show(sweep, out)
-            say(f"Written to {out / SUMMARY}")
+            say_written(out / SUMMARY, old_summary)
     require_no_failure([record.number for record in sweep.jobs if record.status != "ok"])
 
 
@@ -85,6 +89,7 @@ def _left_to_do(jobs: Sequence[Job], sweep: SweepRecord, out: Path) -> Iterator[
             try:
                 if isinstance(job.config, AssemblyError):
                     raise job.config
+                require_drawn_dropout(job.config, job.values)
                 had_result = holds_result(folder)
                 if make_way(job.config, folder):
                     kept += 1
@@ -121,9 +126,14 @@ def _show(sweep: SweepRecord, out: Path) -> None:
     kept = {name.split(".")[-1] for manifest in manifests for name in manifest.outputs}
 
     def first(ending: str) -> list[str]:
-        """That of a result that the run keeps, if there is one."""
+        """That of a result that the run keeps, if there is one, and more for jobs without it."""
         keys = [key for key in metrics if key.endswith(ending)]
-        return sorted(keys, key=lambda key: key.removesuffix(ending).split(".")[-1] not in kept)[:1]
+        keys.sort(key=lambda key: key.removesuffix(ending).split(".")[-1] not in kept)
+        columns: list[str] = []
+        for job in sweep.jobs:
+            if job.metrics.keys().isdisjoint(columns):
+                columns += [key for key in keys if key in job.metrics][:1]
+        return columns[:MAX_ALIKE_COLUMNS]
 
     endings = ("seconds", "memory_mb", ".mean", ".std", ".distance", ".entropy")
     chosen = [key for ending in endings for key in first(ending)]

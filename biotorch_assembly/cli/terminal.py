@@ -25,6 +25,12 @@ def say(text: str, style: str | None = None) -> None:
     _console().print(_shown(text), style=style)
 
 
+def say_written(file: Path, old: Path | None) -> None:
+    if old:
+        say(f"The old {file.name} may hold changes of yours, so it is kept as {old}.", "yellow")
+    say(f"Written to {file}")
+
+
 def print_error(error: Exception) -> None:
     lines = str(error).split("\n")
     if isinstance(error, OSError) and error.filename:

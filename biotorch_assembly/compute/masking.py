@@ -24,6 +24,22 @@ def any_kept(keep: Tensor, *dims: int) -> Tensor:
     return keep.view(torch.uint8).amax(dims).view(torch.bool)
 
 
+def real_residues(pair_mask: Tensor) -> Tensor:
+    """A residue is padding if its whole row and column are False."""
+    return any_kept(pair_mask, -1) | any_kept(pair_mask, -2)
+
+
+def real_pairs(pair_mask: Tensor) -> Tensor:
+    """The pairs of two real residues.
+
+    Any other masked pair stays live, as upstream, where it feeds triangle attention's bias.
+    """
+    if keeps_all(pair_mask):
+        return pair_mask
+    real = real_residues(pair_mask)
+    return real[..., :, None] & real[..., None, :]
+
+
 def zero_excluded(x: Tensor, keep: Tensor) -> Tensor:
     """`x` where `keep`, which covers its leading axes, and exactly 0 elsewhere, even over NaN.
 

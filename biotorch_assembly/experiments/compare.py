@@ -1,15 +1,16 @@
 """How two sets of tensors, or two records, differ."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from biotorch_assembly.experiments.documents import Document, flattened
-from biotorch_assembly.experiments.manifest import STATISTICS_CHUNK
+from biotorch_assembly.experiments.real_positions import CHUNK, real_chunks
 from biotorch_assembly.files.formats import dtype_name
 
 ABSENT = "(absent)"
@@ -40,14 +41,47 @@ class Difference:
 
 
 def compare_tensors(
-    first: Mapping[str, Tensor], second: Mapping[str, Tensor], tolerance: float | None = None
+    first: Mapping[str, Tensor],
+    second: Mapping[str, Tensor],
+    tolerance: float | None = None,
+    real: Sequence[Mapping[str, Tensor] | None] = (),
 ) -> Iterator[Difference]:
-    """Acceptable is bit for bit, or with a tolerance |a - b| <= tolerance · (1 + |a|)."""
+    """Acceptable is bit for bit, or with a tolerance |a - b| <= tolerance · (1 + |a|).
+
+    Only the RMS error leaves out padding, which each side's `real` masks tell.
+    """
     for name in dict.fromkeys([*first, *second]):
         if name in first and name in second:
-            yield difference(name, first[name].cpu(), second[name].cpu(), tolerance)
+            a, b = first[name].cpu(), second[name].cpu()
+            found = difference(name, a, b, tolerance)
+            if found.differing and (mask := _real_in_either(name, real)) is not None:
+                found = replace(found, rms_error=_distances(a, b, mask)[0])
+            yield found
         else:
             yield Difference(name, mismatch=f"only in the {'first' if name in first else 'second'}")
+
+
+def distances(
+    name: str, a: Tensor, b: Tensor, real: Sequence[Mapping[str, Tensor] | None]
+) -> tuple[float, float]:
+    """The RMS and the largest difference of two tensors of one shape, without their padding."""
+    return _distances(a, b, _real_in_either(name, real))
+
+
+def _real_in_either(name: str, sides: Sequence[Mapping[str, Tensor] | None]) -> Tensor | None:
+    """So that what an ablation removes counts. A plain tensor file has no masks, and so no say."""
+    known = [side for side in sides if side is not None]
+    if not known or not all(name in side for side in known):
+        return None
+    return reduce(torch.logical_or, (side[name].cpu() for side in known))
+
+
+def _distances(a: Tensor, b: Tensor, real: Tensor | None) -> tuple[float, float]:
+    chunks = zip(real_chunks(a, real), real_chunks(b, real), strict=True)
+    parts = [difference("", x, y) for x, y in chunks]
+    squares = sum((part.rms_error or 0) ** 2 * part.elements for part in parts)
+    rms = math.sqrt(squares / max(sum(part.elements for part in parts), 1))
+    return rms, max((part.max_error or 0.0 for part in parts), default=0.0)
 
 
 def difference(name: str, a: Tensor, b: Tensor, tolerance: float | None = None) -> Difference:
@@ -60,8 +94,8 @@ def difference(name: str, a: Tensor, b: Tensor, tolerance: float | None = None) 
     wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
     # Masks and indices have no rounding to forgive, and float64 would merge large integers.
     is_exact = not any(tensor.is_floating_point() or tensor.is_complex() for tensor in (a, b))
-    for start in range(0, len(a), STATISTICS_CHUNK):
-        chunks = [tensor[start : start + STATISTICS_CHUNK] for tensor in (a, b)]
+    for start in range(0, len(a), CHUNK):
+        chunks = [tensor[start : start + CHUNK] for tensor in (a, b)]
         x, y = (chunk.to(wide) for chunk in chunks)
         same = chunks[0].long() == chunks[1].long() if is_exact else x == y
         same |= x.isnan() & y.isnan()

@@ -14,6 +14,8 @@ from biotorch_assembly.errors import AssemblyError
 
 OUTPUTS = "outputs.safetensors"
 VIEWS = "views.safetensors"
+REAL = "real_positions.safetensors"
+TENSOR_FILES = (VIEWS, REAL, OUTPUTS)
 BUNDLE = "bundle"
 MANIFEST = "manifest.json"
 INCOMPLETE = "INCOMPLETE"
@@ -27,7 +29,7 @@ def new_folder_name() -> Path:
 
 
 def holds_result(out: Path) -> bool:
-    return any(os.path.lexists(out / name) for name in (OUTPUTS, VIEWS, MANIFEST))
+    return any(os.path.lexists(out / name) for name in (*TENSOR_FILES, MANIFEST))
 
 
 @contextmanager
@@ -47,11 +49,9 @@ def claimed(out: Path, *, bundle: bool = False) -> Iterator[Path]:
             ) from None
         try:
             with locked(staging):
-                if holds_result(out) or os.path.lexists(out / SWEEP):
-                    raise AssemblyError(f"{out} already holds a result. Choose another out.")
-                if bundle and os.path.lexists(out / BUNDLE):
-                    raise AssemblyError(f"{out / BUNDLE} is in the way. Choose another out.")
+                _require_free(out, bundle)
                 yield staging
+                _require_free(out, bundle)
                 _publish(staging, out)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -60,11 +60,24 @@ def claimed(out: Path, *, bundle: bool = False) -> Iterator[Path]:
                     out.rmdir()
 
 
+def _require_free(out: Path, bundle: bool) -> None:
+    for name in (*TENSOR_FILES, MANIFEST, SWEEP):
+        if os.path.lexists(out / name):
+            raise AssemblyError(
+                f"{out} already holds a result, or another file named {name}. Choose another out."
+            )
+    if bundle and os.path.lexists(out / BUNDLE):
+        raise AssemblyError(f"{out / BUNDLE} is in the way. Choose another out.")
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Show that a live process works in `folder`. The system lets go when that one is killed."""
+    # Taking a lock may empty its file.
+    if (file := folder / LOCK).is_file() and file.stat().st_size:
+        raise AssemblyError(f"{file} is in the way. Rename it, or choose another out.")
     try:
-        lock = FileLock(folder / LOCK).acquire(timeout=0)
+        lock = FileLock(file).acquire(timeout=0)
     except Timeout:
         raise AssemblyError(
             f"{folder} belongs to a run that is still going. Wait for it, or choose another out."
@@ -97,7 +110,7 @@ def replace_text(file: Path, text: str) -> None:
 
 def _publish(staging: Path, out: Path) -> None:
     # The manifest goes last: a folder that has one is whole.
-    names = [name for name in (BUNDLE, VIEWS, OUTPUTS, MANIFEST) if (staging / name).exists()]
+    names = [name for name in (BUNDLE, *TENSOR_FILES, MANIFEST) if (staging / name).exists()]
     for file in staging.rglob("*.*"):
         if file.name != LOCK:
             _flush(file)

@@ -17,13 +17,14 @@ import torch
 from biotorch_assembly import __version__
 from biotorch_assembly.compute.kernels import cpu_route
 
+PACKAGE = "biotorch_assembly"
 # See proc_pid_clear_refs(5).
 RESET_PEAK_RESIDENT_SIZE = b"5"
 
 
 def environment(device: torch.device) -> dict[str, Any]:
     return {
-        "biotorch_assembly": __version__,
+        PACKAGE: __version__,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "numpy": numpy.__version__,

@@ -15,12 +15,12 @@ from biotorch_assembly.experiments.digests import file_digest, tensor_digest
 from biotorch_assembly.experiments.documents import Document
 from biotorch_assembly.experiments.machine import environment, peak_memory
 from biotorch_assembly.experiments.names import Names
+from biotorch_assembly.experiments.real_positions import real_chunks
 from biotorch_assembly.experiments.recording import Recording
 from biotorch_assembly.files.formats import dtype_name
 
 FORMAT_VERSION = 1
 STATISTICS = ("mean", "std", "min", "max")
-STATISTICS_CHUNK = 1 << 18
 
 
 def build_manifest(
@@ -37,7 +37,10 @@ def build_manifest(
         "notes": plan.notes,
         "files": {name: {"sha256": digest} for name, digest in files.items()},
         "steps": recording.steps,
-        "outputs": {name: _summary(tensor) for name, tensor in recording.outputs.items()},
+        "outputs": {
+            name: _summary(tensor, recording.real.get(name))
+            for name, tensor in recording.outputs.items()
+        },
         "entropy": recording.entropy,
         "peak_memory_bytes": peak_memory(device),
         "environment": recorded_environment(plan),
@@ -73,20 +76,23 @@ def input_files(plan: Plan) -> list[Path]:
     return [Path(name) for name in plan.config.inputs or () if Path(name).is_absolute()]
 
 
-def _summary(tensor: Tensor) -> dict[str, Any]:
+def _summary(tensor: Tensor, real: Tensor | None) -> dict[str, Any]:
     # In float64 for accuracy, and so in chunks, to need no second copy of a large output.
     rows = [
-        torch.stack([*torch.aminmax(chunk), chunk.sum(), chunk.dot(chunk)])
-        for chunk in map(Tensor.double, tensor.flatten().split(STATISTICS_CHUNK))
+        [len(chunk), *map(float, (*torch.aminmax(chunk), chunk.sum(), chunk.dot(chunk)))]
+        for chunk in map(Tensor.double, real_chunks(tensor, real))
+        if len(chunk)
     ]
-    low, high, total, squares = torch.stack(rows).unbind(1)
-    mean = total.sum().item() / tensor.numel()
+    counts, low, high, total, squares = zip(*rows or [[0] * 5], strict=True)
+    count = sum(counts)
+    mean = sum(total) / max(count, 1)
     return {
         "shape": list(tensor.shape),
         "dtype": dtype_name(tensor.dtype),
         "sha256": tensor_digest(tensor),
+        "real_elements": count,
         "mean": mean,
-        "std": math.sqrt(max(squares.sum().item() / tensor.numel() - mean * mean, 0)),
-        "min": low.min().item(),
-        "max": high.max().item(),
+        "std": math.sqrt(max(sum(squares) / max(count, 1) - mean * mean, 0)),
+        "min": min(low),
+        "max": max(high),
     }

@@ -12,10 +12,12 @@ from biotorch_assembly.assembly.block_choice import without_rounds
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.assembly.program import Call
 from biotorch_assembly.experiments.finiteness import execute_checked
+from biotorch_assembly.experiments.real_positions import RealPositions
 from biotorch_assembly.experiments.views import (
     View,
     entropies_of,
     free_extras,
+    last_rounds,
     viewed_calls,
     views_of,
 )
@@ -31,6 +33,8 @@ class Recording:
     steps: list[dict[str, Any]] = field(default_factory=list)
     views: dict[str, View] = field(default_factory=dict)
     entropy: dict[str, float] = field(default_factory=dict)
+    real: dict[str, Tensor] = field(default_factory=dict)
+    """For each output that has padding, a mask of its other entries that broadcasts to it."""
 
 
 def record(
@@ -43,7 +47,9 @@ def record(
 ) -> Recording:
     """`entropy` takes a pass over whole attention tensors, so only a sweep asks for it."""
     recording, calls = Recording(), plan.program.calls
-    viewed = viewed_calls(calls)
+    viewed, positions = viewed_calls(calls), RealPositions(plan, inputs)
+    measured = set(last_rounds(calls) if entropy else ())
+    with_extras = viewed | measured
     device = torch.device(plan.config.settings.device)
     started = 0.0
 
@@ -55,21 +61,23 @@ def record(
     def through(call: Call, tensors: Tensors) -> Tensors:
         nonlocal started
         started = started or now()
-        results = call.apply(tensors, free_extras(call) if call in viewed else ())
+        results = call.apply(tensors, free_extras(call) if call in with_extras else ())
         recording.steps.append(_step(call, tensors, results) | {"seconds": now() - started})
         if call in viewed:
             for name, view in views_of(call, tensors, results):
                 # A copy, or the sample would keep the whole tensor alive.
                 values = view.values.to("cpu", torch.float32, copy=True)
                 recording.views[call.results[name].name] = view._replace(values=values)
-            for name, value in entropies_of(call, tensors, results) if entropy else ():
-                recording.entropy[without_rounds(call.results[name].name)] = value
+        for name, value in entropies_of(call, tensors, results) if call in measured else ():
+            recording.entropy[without_rounds(call.results[name].name)] = value
+        positions.watch(call, tensors, results)
         if progress:
             progress(len(recording.steps), len(calls))
         started = now()
         return results
 
     recording.outputs = execute_checked(plan, inputs, parameters, through)
+    recording.real = positions.of_outputs(recording.outputs)
     return recording
 
 

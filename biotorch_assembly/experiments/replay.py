@@ -40,7 +40,7 @@ def replay(
     now = recorded_environment(plan) | plan.config.settings.model_dump()
     # In the order in which the steps make them, so that the first to differ is nearest the cause.
     order = {name: value.made_at for name, value in plan.program.outputs.items()}
-    differences = compare_tensors(stored, recording.outputs, tolerance)
+    differences = compare_tensors(stored, recording.outputs, tolerance, [recording.real])
     return Replay(
         sorted(differences, key=lambda each: order.get(each.name, 0)),
         changed_values(then, {key: now[key] for key in then if key in now}),

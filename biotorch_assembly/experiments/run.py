@@ -15,7 +15,7 @@ from biotorch_assembly.assembly.tensors import load_inputs, load_parameters, usa
 from biotorch_assembly.experiments.bundle import write_bundle
 from biotorch_assembly.experiments.digests import hashing
 from biotorch_assembly.experiments.documents import Document
-from biotorch_assembly.experiments.folder import BUNDLE, MANIFEST, OUTPUTS, VIEWS, claimed
+from biotorch_assembly.experiments.folder import BUNDLE, MANIFEST, OUTPUTS, REAL, VIEWS, claimed
 from biotorch_assembly.experiments.machine import reset_peak_memory, using_threads
 from biotorch_assembly.experiments.manifest import build_manifest, input_files
 from biotorch_assembly.experiments.names import read_names
@@ -50,6 +50,8 @@ def run(
             written.result()
         if views := {name: view.values for name, view in recording.views.items()}:
             write_tensors(views, staging / VIEWS, synthetic=synthetic)
+        if recording.real:
+            write_tensors(recording.real, staging / REAL, synthetic=synthetic)
         if bundle:
             manifest["bundle"] = write_bundle(staging / BUNDLE, plan, inputs, parameters, names)
         (staging / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")

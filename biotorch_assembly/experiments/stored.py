@@ -1,6 +1,7 @@
 """A finished run, read back from its folder. Keys that a release did not write have defaults."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch import Tensor
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.digests import tensor_digest
 from biotorch_assembly.experiments.documents import Document
-from biotorch_assembly.experiments.folder import INCOMPLETE, MANIFEST, OUTPUTS, SWEEP
+from biotorch_assembly.experiments.folder import INCOMPLETE, MANIFEST, OUTPUTS, REAL, SWEEP
 from biotorch_assembly.experiments.manifest import FORMAT_VERSION
 from biotorch_assembly.experiments.names import Names
 from biotorch_assembly.experiments.views import Axis
@@ -44,6 +45,7 @@ class OutputRecord(BaseModel):
     min: float
     max: float
     sha256: str | None = None
+    real_elements: int | None = None
 
 
 class ViewRecord(BaseModel):
@@ -85,10 +87,20 @@ class Manifest(BaseModel):
 class TensorFile(Mapping[str, Tensor]):
     """Reads a tensor only when it is asked for, so that large files need little memory."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, real: Mapping[str, Tensor] | None = None) -> None:
         self.headers = read_headers([file])
+        self._loaded: dict[str, Tensor] = {}
+        self.real = real
+        """Of a run's outputs: the mask of each that has padding. None if that is not known."""
+
+    def loaded(self) -> "TensorFile":
+        """Read whole, for use again and again, whatever becomes of the file."""
+        self._loaded = dict(self)
+        return self
 
     def __getitem__(self, name: str) -> Tensor:
+        if name in self._loaded:
+            return self._loaded[name]
         return read_tensors([(self.headers[name], None)], torch.device("cpu"))[0]
 
     def __contains__(self, name: object) -> bool:
@@ -106,8 +118,16 @@ class StoredRun:
     folder: Path
     manifest: Manifest
 
+    def outputs(self) -> TensorFile:
+        records = self.manifest.outputs.values()
+        if any(record.real_elements is None for record in records):  # Before release 0.4.
+            return TensorFile(self.folder / OUTPUTS)
+        is_padded = any(record.real_elements != math.prod(record.shape) for record in records)
+        real = dict(TensorFile(self.folder / REAL)) if is_padded else {}
+        return TensorFile(self.folder / OUTPUTS, real)
+
     def intact_outputs(self) -> TensorFile:
-        outputs = TensorFile(self.folder / OUTPUTS)
+        outputs = self.outputs()
         for name, record in self.manifest.outputs.items():
             if name not in outputs or (
                 record.sha256 and record.sha256 != tensor_digest(outputs[name])
@@ -134,14 +154,16 @@ def open_run(path: Path) -> StoredRun:
 
 def open_tensors(path: Path) -> TensorFile:
     """A tensor file, or the outputs of a run."""
-    return TensorFile(open_run(path).folder / OUTPUTS if names_run(path) else path)
+    return open_run(path).outputs() if names_run(path) else TensorFile(path)
 
 
 def names_run(path: Path) -> bool:
     return path.is_dir() or path.name == MANIFEST
 
 
-def read_record(file: Path, model: type[Record]) -> Record:
+def read_record(
+    file: Path, model: type[Record], advice: str = "Restore it, or run again."
+) -> Record:
     try:
         stored: Any = json.loads(file.read_bytes())
         version = stored.get("format_version") if isinstance(stored, dict) else None
@@ -150,7 +172,7 @@ def read_record(file: Path, model: type[Record]) -> Record:
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-        raise AssemblyError(f"{file} is damaged ({cause}). Restore it, or run again.") from None
+        raise AssemblyError(f"{file} is damaged ({cause}). {advice}") from None
     except (OSError, ValueError, RecursionError) as error:
-        raise AssemblyError(f"{file} cannot be read ({error}). Restore it, or run again.") from None
+        raise AssemblyError(f"{file} cannot be read ({error}). {advice}") from None
     raise AssemblyError(f"{file} has format {version}. Upgrade biotorch-assembly to open it.")

@@ -2,38 +2,76 @@
 
 import csv
 import io
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.experiments.compare import difference
-from biotorch_assembly.experiments.folder import MANIFEST, OUTPUTS, replace_text
+from biotorch_assembly.experiments.compare import distances
+from biotorch_assembly.experiments.digests import file_digest
+from biotorch_assembly.experiments.folder import MANIFEST, replace_text
+from biotorch_assembly.experiments.machine import PACKAGE
 from biotorch_assembly.experiments.manifest import STATISTICS
+from biotorch_assembly.experiments.overviews import supersede, text_digest
 from biotorch_assembly.experiments.stored import Manifest, TensorFile, open_run
-from biotorch_assembly.experiments.sweep import SUMMARY, SweepRecord
+from biotorch_assembly.experiments.sweep import SUMMARY, JobRecord, SweepRecord
 
 # A spreadsheet reads a cell that starts with one of these as a formula.
 FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
 
-def measure(sweep: SweepRecord, out: Path, reference: Mapping[str, Tensor] | None) -> None:
+def measure(sweep: SweepRecord, out: Path, reference: TensorFile | None) -> None:
     """Fill in each job's status and metrics from its folder."""
     sweep.baseline = sweep.reference or ""
+    runs = {}
     for job in sweep.jobs:
-        folder = out / job.folder
-        if job.status == "failed" or not (folder / MANIFEST).exists():
-            continue
-        try:
-            manifest, outputs = open_run(folder).manifest, TensorFile(folder / OUTPUTS)
+        if job.status != "failed" and (out / job.folder / MANIFEST).exists():
+            with _failing(job):
+                runs[job.number] = open_run(out / job.folder)
+    outdated = _outdated([run.manifest for run in runs.values()])
+    for job in (job for job in sweep.jobs if job.number in runs):
+        with _failing(job):
+            manifest, outputs = runs[job.number].manifest, runs[job.number].outputs()
+            for name in (name for name, _ in _sources(manifest).items() & outdated):
+                raise AssemblyError(
+                    f"{name} changed during the sweep, so this job cannot be compared with the "
+                    "later ones. Run the same command again to redo it."
+                )
             if reference is None:
-                reference, sweep.baseline = dict(outputs), f"job {job.number}"
+                reference, sweep.baseline = outputs.loaded(), f"job {job.number}"
             job.status, job.metrics = "ok", dict(_metrics(manifest, outputs, reference))
-        except AssemblyError as error:
-            job.status, job.message = "failed", str(error)
+
+
+@contextmanager
+def _failing(job: JobRecord) -> Iterator[None]:
+    try:
+        yield
+    except AssemblyError as error:
+        job.status, job.message = "failed", str(error)
+
+
+def _sources(manifest: Manifest) -> dict[str, str]:
+    """The files and the code that a job ran on, each with its digest or version."""
+    code = manifest.environment.items()
+    return manifest.digests | {k: v for k, v in code if k == PACKAGE or k.startswith("op.")}
+
+
+def _outdated(manifests: Sequence[Manifest]) -> set[tuple[str, str]]:
+    """Where jobs read different bytes under one name: each version but the present or last one."""
+    versions: dict[str, list[str]] = defaultdict(list)
+    for manifest in sorted(manifests, key=lambda manifest: manifest.created):
+        for name, version in _sources(manifest).items():
+            versions[name].append(version)
+    outdated = set()
+    for name, seen in versions.items():
+        if len(set(seen)) > 1:
+            now = file_digest(Path(name)) if os.path.isfile(name) else ""  # noqa: PTH113
+            current = now if now in seen else seen[-1]
+            outdated |= {(name, version) for version in seen if version != current}
+    return outdated
 
 
 def swept_keys(sweep: SweepRecord) -> list[str]:
@@ -71,13 +109,21 @@ def table(
     return ["job", *swept, "status", *metrics, "message"], rows
 
 
-def write_summary(sweep: SweepRecord, out: Path) -> None:
+def write_summary(sweep: SweepRecord, out: Path) -> Path | None:
+    """With the record that knows it. Returns where the old one went, if it may have been edited."""
     header, rows = table(sweep, metric_keys(sweep))
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([_as_text(cell) for cell in row] for row in [header, *rows])
     # Excel needs the byte order mark to read UTF-8. Where ASCII suffices, no reader trips on it.
-    replace_text(out / SUMMARY, "\ufeff" * (not text.getvalue().isascii()) + text.getvalue())
+    content = "\ufeff" * (not text.getvalue().isascii()) + text.getvalue()
+    file, moved = out / SUMMARY, None
+    if os.path.lexists(file) and not (file.is_file() and file_digest(file) == sweep.summary_sha256):
+        moved = supersede(file)
+    sweep.summary_sha256 = text_digest(content)
+    sweep.save(out)
+    replace_text(file, content)
+    return moved
 
 
 def shown(number: float) -> str:
@@ -90,7 +136,7 @@ def _as_text(cell: Any) -> Any:
 
 
 def _metrics(
-    manifest: Manifest, outputs: Mapping[str, Tensor], reference: Mapping[str, Tensor]
+    manifest: Manifest, outputs: TensorFile, reference: TensorFile
 ) -> Iterator[tuple[str, float]]:
     yield "seconds", manifest.seconds
     if manifest.peak_memory_bytes:
@@ -98,8 +144,8 @@ def _metrics(
     for name, output in manifest.outputs.items():
         yield from ((f"{name}.{key}", getattr(output, key)) for key in STATISTICS)
         if name in reference and name in outputs:
-            found = difference(name, reference[name], outputs[name])
-            if found.rms_error is not None and found.max_error is not None:
-                yield f"{name}.distance", found.rms_error
-                yield f"{name}.max_distance", found.max_error
+            a, b = reference[name], outputs[name]
+            if a.shape == b.shape:
+                rms, largest = distances(name, a, b, (reference.real, outputs.real))
+                yield from ((f"{name}.distance", rms), (f"{name}.max_distance", largest))
     yield from ((f"{name}.entropy", value) for name, value in manifest.entropy.items())

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from biotorch_assembly import __version__
 from biotorch_assembly.assembly.config import Config
 from biotorch_assembly.assembly.plan import Plan, plan_run
 from biotorch_assembly.errors import AssemblyError
@@ -20,21 +21,27 @@ from biotorch_assembly.experiments.documents import Document, flattened, with_pa
 from biotorch_assembly.experiments.folder import (
     BUNDLE,
     INCOMPLETE,
+    LOCK,
     MANIFEST,
-    OUTPUTS,
     REPORT,
     SWEEP,
-    VIEWS,
+    TENSOR_FILES,
     holds_result,
     locked,
     replace_text,
     writing_to,
 )
+from biotorch_assembly.experiments.machine import PACKAGE
 from biotorch_assembly.experiments.manifest import FORMAT_VERSION, own_code, recorded_config
+from biotorch_assembly.experiments.overviews import SUPERSEDED, is_report, supersede
 from biotorch_assembly.experiments.stored import open_run, read_record
 
 SUMMARY = "summary.csv"
-SUPERSEDED = "superseded"
+
+NOT_A_RECORD = (
+    "A sweep keeps its record under that name. If the file is yours, rename it or choose another "
+    "folder."
+)
 
 Values = dict[str, bool | int | float | str]
 
@@ -58,14 +65,20 @@ class SweepRecord(BaseModel):
     reference: str | None = None
     baseline: str = ""
     """What distances are measured from. Empty until the sweep has been summarised."""
+    summary_sha256: str = ""
+    """Tells the summary as it was written from one that was edited since."""
 
     def save(self, out: Path) -> None:
         replace_text(out / SWEEP, json.dumps(self.model_dump(), indent=1) + "\n")
 
 
 def open_sweep(out: Path) -> SweepRecord | None:
-    if (out / SWEEP).is_file():
-        return read_record(out / SWEEP, SweepRecord)
+    if os.path.lexists(out / SWEEP):
+        sweep = read_record(out / SWEEP, SweepRecord, NOT_A_RECORD)
+        # Every release writes these. Their defaults would let any JSON object pass.
+        if not sweep.model_fields_set >= {"format_version", "command", "jobs"}:
+            raise AssemblyError(f"{out / SWEEP} is not the record of a sweep. {NOT_A_RECORD}")
+        return sweep
     # Release 0.1 left only the jobs' folders. What differs among their configs was swept.
     numbers = sorted(
         int(f.parent.name) for f in out.glob(f"*/{MANIFEST}") if f.parent.name.isdecimal()
@@ -95,9 +108,10 @@ def opened(
     if holds_result(out) or os.path.lexists(out / INCOMPLETE):
         raise AssemblyError(f"{out} belongs to a single run. Choose another out for the sweep.")
     with writing_to(out):
+        _earlier_sweep(out)  # A refusal then leaves not even a lock file.
         out.mkdir(parents=True, exist_ok=True)
         with locked(out):
-            earlier = open_sweep(out) if (out / SWEEP).exists() else None
+            earlier = _earlier_sweep(out)
             sweep = _numbered(out, jobs, earlier or SweepRecord())
             sweep.command = list(command)
             if not (earlier and _same_jobs(earlier, sweep)):
@@ -105,10 +119,23 @@ def opened(
             yield sweep
 
 
+def _earlier_sweep(out: Path) -> SweepRecord | None:
+    if os.path.lexists(out / SWEEP):
+        return open_sweep(out)
+    if os.path.lexists(out / SUMMARY):
+        raise AssemblyError(
+            f"{out / SUMMARY} has no record of a sweep beside it, and a sweep writes its table "
+            "under that name. Rename it, or choose another out."
+        )
+    return None
+
+
 def make_way(config: Config, folder: Path) -> bool:
     """Clear a job's folder of all but a result that still holds. Returns whether one does."""
     with writing_to(folder):
         if (staging := folder / INCOMPLETE).exists():
+            if not (staging / LOCK).exists() and any(staging.iterdir()):
+                raise AssemblyError(f"{staging} is in the way. Rename it, or choose another out.")
             with locked(staging):  # Fails unless its run is dead.
                 if (folder / BUNDLE).exists() and not holds_result(folder):
                     supersede(folder / BUNDLE)
@@ -125,27 +152,36 @@ def make_way(config: Config, folder: Path) -> bool:
     return False
 
 
+def require_drawn_dropout(config: Config, swept: Iterable[str]) -> None:
+    """Over a mask from the inputs a rate drops nothing, but its scale still draws a curve."""
+    names = {key.rpartition(".")[2] for key in swept}
+    if not any(step.op and step.op.dropout_rates & names for step in config.root.walk()):
+        return
+    for call in plan_run(config).program.calls:
+        for rate, mask in call.dropouts.items():
+            if rate in names and not (mask.key or mask.absent):
+                name = next(name for name in call.masks if call.masks[name] is mask)
+                raise AssemblyError(
+                    f"The inputs hold {mask}, so sweeping {rate} would drop nothing. To draw at "
+                    f"each rate, say '{call.step.key}masks.{name}={{source:bernoulli}}'."
+                )
+
+
 def is_written_by(out: Path, file: Path) -> bool:
     """Whether an earlier sweep into `out` wrote this tensor file, which a glob may now match."""
     if not file.is_relative_to(out) or not (out / SWEEP).exists():
         return False
     top = file.relative_to(out).parts[0]
-    is_ours = file.name in (OUTPUTS, VIEWS) or file.parent.name == BUNDLE
+    is_ours = file.name in TENSOR_FILES or file.parent.name == BUNDLE
     return is_ours and (top.isdecimal() or top == SUPERSEDED)
 
 
 def supersede_overviews(out: Path) -> None:
     """They describe jobs that are about to go, and would pass for the new ones' after a kill."""
-    for file in filter(Path.exists, (out / SUMMARY, out / REPORT)):
-        supersede(file)
-
-
-def supersede(path: Path) -> None:
-    """Move aside what must make room: nothing is deleted."""
-    shelf = path.parent / SUPERSEDED
-    shelf.mkdir(exist_ok=True)
-    places = (shelf / f"{path.stem}.{n}{path.suffix}" for n in count(1))
-    path.rename(next(place for place in places if not os.path.lexists(place)))
+    if (out / SUMMARY).exists():
+        supersede(out / SUMMARY)
+    if is_report(out / REPORT):
+        supersede(out / REPORT)
 
 
 def _still_holds(plan: Plan, folder: Path) -> bool:
@@ -159,7 +195,8 @@ def _still_holds(plan: Plan, folder: Path) -> bool:
         now["threads"] = then.get("threads")
     has_bundle = run.manifest.bundle and (folder / BUNDLE).is_dir()
     same = _essence(then, run.manifest.digests) == _essence(now, file_digests(plan.files))
-    same_code = own_code(plan).items() <= run.manifest.environment.items()
+    code = {PACKAGE: __version__, **own_code(plan)}
+    same_code = code.items() <= run.manifest.environment.items()
     return same and same_code and bool(has_bundle or not settings.bundle)
 
 
@@ -182,7 +219,7 @@ def _numbered(out: Path, jobs: Sequence[tuple[Values, Path]], earlier: SweepReco
         number = old.number if old else next(free)
         folder = os.path.relpath(own_out.resolve() / str(number), out.resolve())
         records.append(JobRecord(number=number, folder=folder, values=values))
-    return SweepRecord(jobs=records, former_jobs=former)
+    return SweepRecord(jobs=records, former_jobs=former, summary_sha256=earlier.summary_sha256)
 
 
 def _keys(jobs: Sequence[Values]) -> Iterator[tuple[str, int]]:

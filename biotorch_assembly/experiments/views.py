@@ -41,9 +41,13 @@ class View(NamedTuple):
 NO_AXIS = Axis("", 1)
 
 
+def last_rounds(calls: Sequence[Call]) -> list[Call]:
+    return list({call.step.key: call for call in calls}.values())
+
+
 def viewed_calls(calls: Sequence[Call]) -> set[Call]:
-    """The last round of each step. Of very many steps, those at either end."""
-    last = list({call.step.key: call for call in calls}.values())
+    """Of very many steps, those at either end."""
+    last = last_rounds(calls)
     return {*last[: MAX_VIEWED_STEPS // 2], *last[-MAX_VIEWED_STEPS // 2 :]}
 
 

@@ -69,7 +69,7 @@ def _yaml_mapping(loader: yaml.SafeLoader, node: Any) -> _Mapping:
 
 
 class _Loader(yaml.SafeLoader):
-    """Safe YAML that notes repeated keys and, like YAML 1.2, reads `1e-7` as a number."""
+    """Safe YAML that notes repeated keys and reads numbers as YAML 1.2 does."""
 
     def construct_document(self, node: yaml.Node) -> Any:
         if _expanded_size(node, {}) > MAX_YAML_VALUES:
@@ -85,7 +85,22 @@ def _expanded_size(node: yaml.Node, known: dict[int, int]) -> int:
     return known[id(node)]
 
 
+def _yaml_number(loader: yaml.SafeLoader, node: Any) -> int | float | str:
+    """YAML 1.1 reads 010 as 8, and 1:30 as 90."""
+    if ":" in node.value:
+        return node.value
+    if node.tag.endswith("float"):
+        return loader.construct_yaml_float(node)
+    digits = node.value.replace("_", "")
+    return int(digits, 0 if re.search("[box]", digits) else 10)
+
+
 _Loader.add_constructor("tag:yaml.org,2002:map", _yaml_mapping)
+_Loader.add_constructor("tag:yaml.org,2002:int", _yaml_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _yaml_number)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:int", re.compile(r"[-+]?[0-9]+$|0o[0-7]+$"), list("-+0")
+)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float",
     re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"),

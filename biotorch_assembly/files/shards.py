@@ -1,10 +1,12 @@
-"""The files that a model folder or an index of shards stands for."""
+"""The tensors that a checkpoint stands for: a file, a model folder or an index of shards."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.files.documents import read_document
+from biotorch_assembly.files.tensors import Header, read_headers, read_metadata
 
 INDEX_SUFFIX = ".index.json"
 # In order of preference: Hugging Face's names, then whatever safetensors the folder has.
@@ -18,7 +20,18 @@ FOLDER_PATTERNS = (
 )
 
 
-def checkpoint_files(path: Path) -> list[Path]:
+def checkpoint_headers(paths: Sequence[Path]) -> dict[str, Header]:
+    files = [file for path in paths for file in _files(path)]
+    headers = read_headers(files)
+    for file in files:
+        # safetensors' save_model stores tied tensors once, and maps the other names to that one.
+        for name, twin in read_metadata(file).items():
+            if twin in headers and headers[twin].file == file:
+                headers.setdefault(name, headers[twin])
+    return headers
+
+
+def _files(path: Path) -> list[Path]:
     if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
         path = _main_file(path)
     return _shards(path) if path.name.endswith(INDEX_SUFFIX) else [path]

@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -124,11 +124,14 @@ def write_tensors(
 
 
 @contextmanager
-def new_file(file: Path) -> Iterator[Path]:
-    """A place to write `file`. It appears whole if the block succeeds, and replaces nothing."""
+def new_file(file: Path, replaces: Callable[[Path], bool] = lambda file: False) -> Iterator[Path]:
+    """A place to write `file`, which appears whole if the block succeeds.
+
+    One that is there already is refused, unless `replaces` says that it may go.
+    """
 
     def require_absent() -> None:
-        if os.path.lexists(file):
+        if os.path.lexists(file) and (file.is_symlink() or not replaces(file)):
             raise AssemblyError(f"{file} exists already. Choose another name, or delete it.")
 
     require_absent()
@@ -144,7 +147,7 @@ def new_file(file: Path) -> Iterator[Path]:
                 file.hardlink_to(staged)
             except OSError:  # That, or a file system without links.
                 require_absent()
-                staged.rename(file)
+                staged.replace(file)
     except OSError as error:
         raise AssemblyError(f"Cannot write {file}: {error.strerror or error}.") from None
 

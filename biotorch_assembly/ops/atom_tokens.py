@@ -13,7 +13,7 @@ from biotorch_assembly.ops.atom_layer import PUBLISHED, atom_spec
 from biotorch_assembly.ops.declaration import register_op
 from biotorch_assembly.ops.signature import Spec, Tensors, signature
 
-ATOM_TO_TOKEN = Spec("B A", into="N")
+ATOM_TO_TOKEN = Spec("B A", into="N", in_range_where="valid")
 TOKEN = Spec("B N Ct", padding="token_valid")
 BROADCAST = signature(
     activations={"token": TOKEN},

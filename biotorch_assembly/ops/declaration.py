@@ -8,7 +8,6 @@ from operator import or_
 from typing import Any, ParamSpec, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
-from torch import Tensor
 
 from biotorch_assembly.compute.modes import without_autocast
 from biotorch_assembly.errors import AssemblyError, prefixed
@@ -80,6 +79,11 @@ class Op:
         """The tensors of all modes together."""
         return reduce(or_, self.when.values(), self.common)
 
+    @cached_property
+    def dropout_rates(self) -> set[str]:
+        """The options that belong to a training run rather than to the model."""
+        return {spec.dropout for spec in self.any_mode.inputs.values() if spec.dropout}
+
     def signature(self, options: Options) -> Signature:
         """The tensors that these options call for."""
         chosen = tuple(key for key in self.when if options[key[0]] == key[1])
@@ -127,7 +131,12 @@ class Op:
         result = self.call({**arguments, **options}, extras=extras)
         if isinstance(result, Mapping):
             return result
-        ordered = [result] if isinstance(result, Tensor) else result
+        ordered = result if isinstance(result, tuple | list) else [result]
+        if len(ordered) != len(signature.outputs):
+            raise AssemblyError(
+                f"{self.name} declares {len(signature.outputs)} outputs "
+                f"({', '.join(signature.outputs)}), but returned {len(ordered)}."
+            )
         return dict(zip(signature.outputs, ordered, strict=True))
 
     def _checked_options(self, arguments: Mapping[str, Any]) -> Options:

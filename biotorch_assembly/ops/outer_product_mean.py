@@ -7,11 +7,11 @@ from pydantic import Field
 from torch import Tensor
 
 from biotorch_assembly.compute.deferred import Piece, Product, Projection
-from biotorch_assembly.compute.masking import zero_over
+from biotorch_assembly.compute.masking import real_pairs, zero_over
 from biotorch_assembly.compute.products import product
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.pairs import PAIR_MASK, normalise, pair_spec, real_pairs
+from biotorch_assembly.ops.pairs import normalise, pair_spec
 from biotorch_assembly.ops.signature import Epsilon, Spec, Tensors, signature
 
 OPENFOLD_COUNT_EPS = 1e-3
@@ -34,7 +34,7 @@ InputBias = Annotated[bool, Field(description="Whether `a` and `b` have biases."
             "w_out": "F*F C",
             "b_out": "C",
         },
-        masks={"msa_mask": Spec("B S N", short_axes="B S"), "pair_mask": PAIR_MASK},
+        masks={"msa_mask": "B S N", "pair_mask": "B N N"},
         outputs={"update": pair_spec("C")},
         scratch={"projections": "B S N 3*F"},
     ),

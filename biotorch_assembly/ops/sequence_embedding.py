@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from biotorch_assembly.compute.masking import zero_over
+from biotorch_assembly.compute.masking import real_pairs, zero_over
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.pairs import PAIR_MASK, pair_spec, real_pairs
+from biotorch_assembly.ops.pairs import pair_spec
 from biotorch_assembly.ops.residues import QUERY_TYPES, known_types
 from biotorch_assembly.ops.signature import Spec, Tensors, signature
 
@@ -24,8 +24,12 @@ from biotorch_assembly.ops.signature import Spec, Tensors, signature
             "recycle_norm_bias": "C",
             "b_recycle": "C",
         },
-        masks={"pair_mask": PAIR_MASK},
-        structure={"aatype": Spec("B N", into="21", if_absent="`featurize` writes it.")},
+        masks={"pair_mask": "B N N"},
+        structure={
+            "aatype": Spec(
+                "B N", into="21", in_range_where="pair_mask", if_absent="`featurize` writes it."
+            )
+        },
         outputs={"query": pair_spec("C")},
     ),
     sizes={"batch": "B", "residues": "N", "channels": "C", "relative_positions": "R"},

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from torch import Tensor
 
+from biotorch_assembly.compute.masking import real_pairs
+
 Tensors = Mapping[str, Tensor]
 Options = Mapping[str, Any]
 Kind = Literal["float", "mask", "index"]
@@ -37,6 +39,12 @@ class Spec:
     """For a mask over a stack of templates or sequences: its first two axes, which suffice."""
     into: str | None = None
     """For an index: the axis that its values point into."""
+    in_range_where: str | None = None
+    """For an index: a pipeline refuses a value out of range wherever this mask is real."""
+    optional: bool = False
+    """For a mask: the function may be called without it. A pipeline always passes it."""
+    dropout: str | None = None
+    """For a mask that is dropout, and so is off in `eval()`: the option that holds its rate."""
     default: Callable[[Options], Mapping[str, Any] | None] | None = None
     """For a mask or an index: the source that stands in when it is absent, given the options."""
     if_absent: str = ""
@@ -56,11 +64,21 @@ def signature(**groups: Mapping[str, str | Spec]) -> "Signature":
         for group, held in groups.items()
     }
     inputs = {
-        name: replace(spec, kind=kind, argument=argument)
+        name: replace(_by_convention(name, spec), kind=kind, argument=argument)
         for argument, kind in ARGUMENT_KINDS.items()
         for name, spec in specs.pop(argument, {}).items()
     }
     return Signature(inputs, **specs)
+
+
+def _by_convention(name: str, spec: Spec) -> Spec:
+    """The field's usual masks mean the same in every op, a user's too."""
+    terms = spec.axes.split()
+    if name.endswith(("template_mask", "msa_mask")) and len(terms) > 1 and terms[0] != "...":
+        return replace(spec, short_axes=spec.short_axes or " ".join(terms[:2]))
+    if name == "pair_mask" and len(terms) == 3 and terms[1] == terms[2]:
+        return replace(spec, real=spec.real or real_pairs)
+    return spec
 
 
 @dataclass(frozen=True)
@@ -77,6 +95,11 @@ class Signature:
             self.extras | other.extras,
             self.scratch | other.scratch,
         )
+
+    @property
+    def required(self) -> "Signature":
+        """Without the optional masks."""
+        return replace(self, inputs={n: s for n, s in self.inputs.items() if not s.optional})
 
     @cached_property
     def results(self) -> dict[str, Spec]:

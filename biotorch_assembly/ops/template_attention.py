@@ -16,12 +16,12 @@ from biotorch_assembly.compute.masking import (
 from biotorch_assembly.compute.products import linear, product
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.pairs import PAIR_MASK, pair_spec
+from biotorch_assembly.ops.pairs import pair_spec
 from biotorch_assembly.ops.signature import Spec, Tensors, signature
 
 TEMPLATES = signature(
     activations={"template": Spec("B T N N Ct", padding="template_mask")},
-    masks={"template_mask": Spec("B T N N", short_axes="B T"), "pair_mask": PAIR_MASK},
+    masks={"template_mask": "B T N N", "pair_mask": "B N N"},
     outputs={"update": pair_spec("Cq")},
 )
 ATTENTION = signature(

@@ -2,13 +2,12 @@
 
 from torch import Tensor
 
-from biotorch_assembly.compute.masking import zero_excluded
+from biotorch_assembly.compute.masking import real_pairs, zero_excluded
 from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.pairs import PAIR_MASK, real_pairs
 from biotorch_assembly.ops.signature import Spec, Tensors, signature
 
 TEMPLATE = Spec("B T N N Ct", padding="template_mask")
-TEMPLATE_MASK = Spec("B T N N", short_axes="B T")
+TEMPLATE_MASK = "B T N N"
 SIZES = {"batch": "B", "templates": "T", "residues": "N", "template_channels": "Ct"}
 PUBLISHED = {"B": 1, "T": 4, "N": 256, "Ct": 64}
 
@@ -16,7 +15,7 @@ PUBLISHED = {"B": 1, "T": 4, "N": 256, "Ct": 64}
 @register_op(
     signature(
         activations={"template": TEMPLATE},
-        masks={"template_mask": TEMPLATE_MASK, "pair_mask": PAIR_MASK},
+        masks={"template_mask": TEMPLATE_MASK, "pair_mask": "B N N"},
         outputs={
             "folded": "B*T N N Ct",
             "folded_mask": Spec("B*T N N", kind="mask"),

@@ -30,7 +30,14 @@ UnitVectors = Annotated[
             "template_all_atom_positions": Spec("B T N 37 3", padding="template_all_atom_mask")
         },
         masks={"template_all_atom_mask": "B T N 37"},
-        structure={"template_aatype": Spec("B T N", into="22", if_absent="`featurize` writes it.")},
+        structure={
+            "template_aatype": Spec(
+                "B T N",
+                into="22",
+                in_range_where="template_all_atom_mask",
+                if_absent="`featurize` writes it.",
+            )
+        },
         outputs={"template_pair_feat": "B T N N 88"},
     ),
     sizes={"batch": "B", "templates": "T", "residues": "N"},

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from biotorch_assembly.compute.deferred import Projection
 from biotorch_assembly.compute.in_place import multiply_over, relu_over, silu_over
+from biotorch_assembly.compute.masking import real_pairs
 from biotorch_assembly.compute.products import linear
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
+from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise
 from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
 
 Activation = Annotated[Literal["relu", "swiglu"], Field(description="The hidden non-linearity.")]

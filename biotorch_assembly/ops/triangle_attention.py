@@ -13,6 +13,7 @@ from biotorch_assembly.compute.masking import (
     any_kept,
     keeps_all,
     logit_penalty,
+    real_pairs,
     zero_excluded,
     zero_over,
 )
@@ -20,7 +21,7 @@ from biotorch_assembly.compute.modes import is_transformed
 from biotorch_assembly.compute.products import linear, linear_channels_first, product
 from biotorch_assembly.compute.tiling import once_if_small, tiled
 from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
+from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise
 from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
 
 # From this many logits, one head at a time is faster: it needs no copy and stays in the cache.

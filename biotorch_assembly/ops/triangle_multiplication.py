@@ -8,12 +8,13 @@ from torch import Tensor
 
 from biotorch_assembly.compute.deferred import Gated, Product
 from biotorch_assembly.compute.in_place import sigmoid_over
+from biotorch_assembly.compute.masking import real_pairs
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear
 from biotorch_assembly.compute.tiling import once_if_small, tiled
 from biotorch_assembly.compute.transposes import channels_first, channels_last
 from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise, real_pairs
+from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise
 from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
 
 Direction = Annotated[

@@ -32,7 +32,10 @@ def check_tensors(
     """Refuse a missing tensor, a wrong dtype or axes that disagree. Returns the common device."""
     described = []
     for name, spec in signature.inputs.items():
-        tensor = _tensor(arguments[spec.argument], spec.argument, name, spec.axes)
+        held = arguments[spec.argument]
+        if spec.optional and isinstance(held, DICTIONARIES) and name not in held:
+            continue
+        tensor = _tensor(held, spec.argument, name, spec.axes)
         described.append((name, spec.axes, spec.kind, tensor.shape, tensor.dtype, tensor.device))
     return _check(tuple(described), tuple(even.items()))
 

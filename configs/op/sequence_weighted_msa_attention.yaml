@@ -6,6 +6,8 @@ sequence_dropout: 0.0
 
 masks:
   sequence_keep: auto
+  msa_mask: auto
+  pair_mask: auto
 
 # For the example and for random tensors. These sizes never bind your own files.
 example:

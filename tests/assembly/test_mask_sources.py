@@ -162,7 +162,7 @@ def test_a_window_gives_the_index_and_its_mask(config):
     masks = {"valid": torch.ones(1, 7).bool(), "window_mask": (index >= 0) & (index < 7)}
     expected = atom_attention_layer(tensors, model.state_dict(), masks, {"key_index": index})
     if "masks" in config:
-        tensors |= {"key_index": index[..., :2], "window_mask": torch.zeros(1, 7, 2).bool()}
+        tensors |= {"key_index": index[..., :2], "window_mask": torch.ones(1, 7, 2).bool()}
     assert_identical(model(tensors)["hidden"], expected)
 
 
@@ -248,3 +248,45 @@ def test_masks_that_may_come_later_tie_no_sizes_together():
     op = {"op": "sequence_weighted_msa_attention", "add": {"update": "features"}}
     parameters = random_model({"steps": {"a": {**op, "heads": 2}, "b": op}}).state_dict()
     assert [parameters[f"{step}.w_q"].shape[1] for step in "ab"] == [2, 4]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        NEAR,
+        {"source": "not", "of": NEAR},
+        {"source": "or", "of": ["all", NEAR]},
+        {"source": "same_chain", "of": "chain"},
+        {"source": "bernoulli", "keep": 0.7},
+    ],
+)
+def test_a_source_only_narrows_the_inputs_pair_mask(source):
+    masks, own = {"pair_mask": source}, REAL[:, :, None] & REAL[:, None]
+    expected = usable(masks, chain=CHAIN) & own[:, None]
+    assert_identical(usable(masks, chain=CHAIN, pair_mask=own), expected)
+
+
+def test_a_source_only_narrows_the_valid_atoms():
+    model = random_model("atom_readout", masks={"valid": {"source": "bernoulli", "keep": 1}})
+    valid = torch.arange(48)[None] < 40
+    got = model(model.load_inputs() | {"valid": valid})["position_update"]
+    assert_identical(got.any(-1), valid)
+
+
+def test_a_band_asks_about_a_residue_mask_that_no_step_reads():
+    message = refusal(usable, {"pair_mask": NEAR, "template_mask": "all"}, residue_mask=REAL)
+    assert "{source:and,of:[{source:outer,of:residue_mask},{source:band,max:1}]}" in message
+
+
+@pytest.mark.parametrize("name", ["key_index", "window_mask"])
+def test_a_window_switches_on_no_key_that_the_inputs_exclude(name):
+    window = {name: {"source": "window", "radius": 2}}
+    model = random_model("atom_attention_layer", atoms=7, masks=window, outputs=["attention"])
+    atom = torch.arange(7)[:, None]
+    own = {
+        "key_index": (atom + torch.tensor([1, 5, -1, -1]))[None],
+        "window_mask": torch.tensor([False, False, True, False]).expand(1, 7, 4),
+    }
+    key = atom + torch.arange(-2, 3)
+    expected = (key >= 0) & (key < 7) & (key != atom + 1)
+    assert_identical(model(model.load_inputs() | own)["attention"][0, 0] > 0, expected)

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.nn.functional import pad
 
 from biotorch_assembly import transition
 from tests.helpers import assert_identical, outer, random_model, under
@@ -89,3 +90,35 @@ def test_giving_a_step_the_mask_that_it_had_changes_nothing(same):
     tensors = model.load_inputs() | {"pair_mask": PAIR_MASK, "msa_mask": MSA_MASK}
     other = random_model("msa_to_pair", steps={"outer_product": {"masks": {"msa_mask": same}}})
     assert_identical(other(tensors), model(tensors))
+
+
+@pytest.mark.parametrize("told_by", ["both", "msa_mask", "pair_mask", "rows and pair_mask"])
+@pytest.mark.parametrize("masks", [{}, {"pair_mask": {"source": "band", "max": 4}}])
+def test_the_amount_of_padding_changes_no_real_position(told_by, masks):
+    model = random_model("msa_to_pair", dtype="float64", masks=masks)
+    tensors = model.load_inputs()
+    rows = torch.arange(6 if told_by == "pair_mask" else 9)[None] < 6
+    columns = torch.arange(24)[None] < 12
+    padded = {
+        "msa": pad(tensors["msa"], (0, 0, 0, 12, 0, rows.shape[1] - 6), value=torch.nan),
+        "pair": pad(tensors["pair"], (0, 0, 0, 12, 0, 12), value=torch.nan),
+    }
+    if told_by != "msa_mask":
+        padded["pair_mask"] = outer(columns)
+    if told_by != "pair_mask":
+        padded["msa_mask"] = rows if "rows" in told_by else rows[..., None] & columns[:, None]
+    got, expected = model(padded), model(tensors)
+    torch.testing.assert_close(got["pair"], pad(expected["pair"], (0, 0, 0, 12, 0, 12)))
+    torch.testing.assert_close(
+        got["msa"], pad(expected["msa"], (0, 0, 0, 12, 0, rows.shape[1] - 6))
+    )
+
+
+def test_a_steps_source_keeps_the_padding_that_its_pipeline_derives():
+    band, padding = {"source": "band", "max": 4}, {"source": "outer", "of": "real"}
+    steps = {"tri_att_start": {"masks": {"pair_mask": band}}}
+    model = random_model("pair_trunk", dtype="float64", masks={"pair_mask": padding}, steps=steps)
+    pair = model.load_inputs()["pair"]
+    real = torch.arange(12)[None] < 7
+    expected = model({"pair": pair[:, :7, :7], "real": real[:, :7]})["pair"]
+    torch.testing.assert_close(model({"pair": pair, "real": real})["pair"][:, :7, :7], expected)

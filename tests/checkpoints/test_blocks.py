@@ -3,6 +3,7 @@
 import contextlib
 import re
 import shlex
+from itertools import product
 
 import numpy
 import pytest
@@ -138,12 +139,17 @@ def test_a_missing_block_of_a_stack(saved):
     assert_mentions(refusal(assemble, "openfold_pair_stack", weights=saved(weights)), "blocks.2.")
 
 
-def test_the_fused_multimer_form(saved):
-    weights = INCOMING.weights
+def fused(weights):
+    """As OpenFold's multimer version 3 keeps the projections of triangle multiplication."""
+    weights = dict(weights)
     for name in [name for name in weights if "linear_a_" in name]:
         halves = [weights.pop(name), weights.pop(name.replace("linear_a_", "linear_b_"))]
         weights[name.replace("linear_a_", "linear_ab_")] = torch.cat(halves)
-    INCOMING.assert_runs_from(saved(weights))
+    return weights
+
+
+def test_the_fused_multimer_form(saved):
+    INCOMING.assert_runs_from(saved(fused(INCOMING.weights)))
 
 
 def test_steps_of_ones_own_find_their_blocks(saved):
@@ -188,12 +194,6 @@ def test_prefix_takes_part_of_our_own_file(saved):
 def test_what_would_differ_from_upstream_names_the_pipeline(config, case, keys, pipeline):
     message = refusal(assemble, config, weights=case.file("weights"), **keys)
     assert re.search(rf"pipeline=\w*{pipeline}", message), message
-
-
-def test_the_multimers_template_stack_is_not_run_in_the_monomers_order(saved):
-    marker = {"template_embedder.template_pair_embedder.dgram_linear.weight": torch.ones(8, 39)}
-    file = saved(EMBEDDER.weights | marker)
-    assert_mentions(refusal(assemble, "openfold_template_stack", weights=file), "has no block")
 
 
 def test_alphafold3_under_a_mask():
@@ -396,13 +396,6 @@ def test_advice_names_no_block_of_another_number_nor_one_that_cannot_run(saved):
     assert "template_pair_attention" not in message
 
 
-def test_the_multimers_template_stack_is_known_under_any_wrapper(saved):
-    weights = EMBEDDER.weights
-    weights["template_embedder.template_pair_embedder.dgram_linear.weight"] = torch.ones(8, 39)
-    file = saved({f"net.{name}": tensor for name, tensor in weights.items()})
-    assert_mentions(refusal(assemble, "openfold_template_stack", weights=file), "has no block")
-
-
 def test_a_parameter_that_an_option_or_a_missing_prefix_keeps_away(saved):
     message = refusal(Case("alphafold2_template_attention").model, mode="mean")
     assert_mentions(message, "w_mean", "AlphaFold 2's", "leave out the option")
@@ -438,3 +431,72 @@ def test_a_prefix_typed_as_in_python(run):
 
 def test_a_sweep_shows_the_entropy_of_the_attention_that_it_keeps(cli):
     assert_mentions(cli("-m", *EMBEDDER.words(seed="0,1")).printed, "templates.weights.entropy")
+
+
+STACK = "template_embedder.template_pair_stack."
+MONOMER = ["tri_att_start", "tri_att_end", "tri_mul_out", "tri_mul_in", "transition"]
+MULTIMER = ["tri_mul_out", "tri_mul_in", "tri_att_start", "tri_att_end", "transition"]
+
+
+def whole_multimer(wrapper):
+    """Versions 1 and 2 have the monomer's names in the stack, but another embedder."""
+    weights = {STACK + name: x for name, x in under(STACK, EMBEDDER.weights).items()}
+    weights["template_embedder.template_pair_embedder.dgram_linear.weight"] = torch.ones(8, 39)
+    return {wrapper + name: tensor for name, tensor in weights.items()}
+
+
+@pytest.mark.parametrize(
+    ("weights", "keys", "order"),
+    [
+        (fused(under(STACK, EMBEDDER.weights)), {}, MULTIMER),
+        (whole_multimer(""), {}, MULTIMER),
+        (fused(whole_multimer("net.")), {}, MULTIMER),
+        (under(STACK, EMBEDDER.weights), {"steps": {"blocks": {"order": MULTIMER}}}, MULTIMER),
+        (whole_multimer(""), {"steps": {"blocks": {"order": MONOMER}}}, MONOMER),
+        (under(STACK, EMBEDDER.weights), {}, MONOMER),
+        (fused(EMBEDDER.weights), {}, MONOMER),
+    ],
+)
+def test_a_template_stack_runs_in_its_models_order(weights, keys, order, saved, tmp_path):
+    model = assemble("openfold_template_stack", weights=saved(weights), **keys)
+    pair = expected = model.load_inputs()["pair"]
+    for number, name in product(range(2), order):
+        name = name.replace("transition", "pair_transition")
+        op = {"tri_att": "triangle_attention", "tri_mul": "triangle_multiplication"}
+        step = assemble(
+            op.get(name[:7], "transition"),
+            weights=EMBEDDER.file("weights"),
+            prefix=f"{STACK}blocks.{number}.{name}",
+        )
+        expected = expected + step({"pair": expected})["update"]
+    norm = under(f"{STACK}layer_norm.", EMBEDDER.weights)
+    expected = torch.layer_norm(expected, expected.shape[-1:], norm["weight"], norm["bias"])
+    torch.testing.assert_close(model({"pair": pair})["pair"], expected)
+
+    save_file(model.state_dict(), tmp_path / "state")
+    model.save(tmp_path / "whole")
+    for file in ("state", "whole"):
+        again = assemble("openfold_template_stack", weights=tmp_path / file)
+        assert_identical(again({"pair": pair}), model({"pair": pair}))
+
+
+def test_a_run_in_the_multimers_order_says_so_and_replays(saved, run, cli):
+    words = ["pipeline=openfold_template_stack", f"weights={saved(whole_multimer(''))}"]
+    done = run(*words, "bundle=true", "~steps.blocks.steps.tri_mul_in", "out=a")
+    assert_mentions(done.printed, "order=[tri_mul_out,tri_att_start,tri_att_end,transition]")
+    assert cli("replay", "a").code == 0
+    assert "Choose from: tri_att_start" in cli(*words, "steps.blocks.order=[a]").error
+
+
+def test_a_template_block_is_not_taken_for_a_block_of_the_evoformer():
+    keys = {"weights": EMBEDDER.file("weights"), "prefix": f"{STACK}blocks.0"}
+    assert "has no block" in refusal(assemble, "openfold_pair_stack", **keys)
+
+
+@pytest.mark.parametrize("children", [["msa_att_row", "msa_transition"], []])
+def test_a_pair_stack_says_what_it_took_and_what_it_left(children, saved, run, cli):
+    file = saved(evoformer() | {f"evoformer.blocks.1.{name}.w": torch.ones(1) for name in children})
+    printed = run("pipeline=openfold_pair_stack", f"weights={file}").printed
+    left = ["Left out: the MSA track", "outer_product_mean", *children]
+    assert_mentions(printed, "only the pair updates (tri_mul_out, tri_mul_in,", *left)
+    assert_mentions(cli("inspect", str(file)).printed, *left)

@@ -50,7 +50,6 @@ def test_own_files_of_other_sizes_give_the_functions_results(run, name):
     save_file(inputs, "x.safetensors")
     save_file(parameters, "w.safetensors")
     words = ["inputs=x.safetensors", "weights=w.safetensors"]
-    words += [f"templates={sizes['templates']}"] if name == "unfold_templates" else []
     outputs, manifest, printed = run(f"op={name}", *words)
 
     options = vars(op.options_model())
@@ -61,7 +60,13 @@ def test_own_files_of_other_sizes_give_the_functions_results(run, name):
         for mask, spec in signature.held_by("masks").items()
     }
     assert_identical(outputs, dict(op.run(inputs | parameters | masks, options, ())))
-    assert_mentions(printed, *(f"{mask} is not in the inputs, so it is all True" for mask in masks))
+    assert_mentions(
+        printed,
+        *(
+            f"{mask} is not in the inputs, so it is all True"
+            for mask in masks.keys() - inputs.keys()
+        ),
+    )
     assert not manifest["synthetic_inputs"]
     assert not manifest["untrained_parameters"]
 
@@ -84,7 +89,8 @@ def test_the_manifest_records_what_ran(run, mode):
         str(file): {"sha256": hashlib.sha256(file.read_bytes()).hexdigest()}
         for file in (INPUTS, WEIGHTS)
     }
-    statistics = [update.mean(), update.std(correction=0), update.min(), update.max()]
+    real = update[inputs["pair_mask"]]
+    statistics = [real.mean(), real.std(correction=0), real.min(), real.max()]
     recorded = [manifest["outputs"]["update"][key] for key in ("mean", "std", "min", "max")]
     assert recorded == pytest.approx([value.item() for value in statistics], abs=1e-6)
 

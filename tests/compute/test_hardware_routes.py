@@ -11,7 +11,7 @@ from biotorch_assembly.compute import bands, slots, tiling
 from biotorch_assembly.ops import atom_layer
 from tests.ops.agreement import assert_agree, assert_matches_oracle, each_dtype, with_gradients_of
 from tests.ops.calls import MASK_DENSITIES, Call, evaluate, random_call, reference
-from tests.ops.exclusion import can_exclude, filled
+from tests.ops.exclusion import filled
 from tests.ops.modes import each_mode
 
 
@@ -21,7 +21,7 @@ from tests.ops.modes import each_mode
 def test_cpu_routes(mode, masks):
     # Only float32 ever takes oneDNN.
     call, expected = reference(mode, masks)
-    call = (filled(call, math.nan) if can_exclude(mode.op) else call).to(torch.float32)
+    call = filled(call, math.nan).to(torch.float32)
     assert_matches_oracle(evaluate(call), expected, torch.float32)
     assert_matches_oracle(call.results(), with_gradients_of([], expected), torch.float32)
 

@@ -76,7 +76,10 @@ def test_a_bundle_replays_with_no_other_file(cli, run, command):
 def test_a_published_block_bundles_under_our_names(cli, run, case):
     run(*case.words(), "bundle=true", "out=a")
     assert cli("replay", "a").code == 0
-    assert load_file("a/bundle/weights.safetensors").keys() == case.model().state_dict().keys()
+    assert (
+        load_file("a/bundle/weights.safetensors").keys()
+        == dict(case.model().named_parameters()).keys()
+    )
 
 
 @pytest.mark.parametrize("named", ["model", "model/model.safetensors.index.json"])

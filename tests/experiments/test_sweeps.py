@@ -15,11 +15,12 @@ from safetensors.torch import load_file, save_file
 
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.cli.launchers import Launcher
+from biotorch_assembly.cli.tasks import Task
 from biotorch_assembly.experiments.definition import experiment_configs
 from biotorch_assembly.ops.declaration import REGISTERED
 from tests.cli.test_runs import TEMPLATE
 from tests.experiments.conftest import OWN, column, contents, summary
-from tests.helpers import EXAMPLES, ROOT, assert_mentions
+from tests.helpers import EXAMPLES, ROOT, assert_mentions, random_model
 
 pytestmark = pytest.mark.usefixtures("own_files")
 FILES = [TEMPLATE, "weights=w", "out=s"]
@@ -41,10 +42,11 @@ def test_the_summary_has_each_jobs_numbers(cli, run):
     assert float(last["seconds"]) > 0 < float(last["memory_mb"])
 
     alone = run(*OWN, "masks.template_mask=all").outputs
-    error = alone["update"] - load_file("s/0/outputs.safetensors")["update"]
+    real = load_file("x")["pair_mask"]
+    error = (alone["update"] - load_file("s/0/outputs.safetensors")["update"])[real]
     rows = alone["weights"][alone["weights"].sum(-1) > 0]
     expected = {
-        "update.mean": alone["update"].mean(),
+        "update.mean": alone["update"][real].mean(),
         "update.distance": error.square().mean().sqrt(),
         "update.max_distance": error.abs().max(),
         "weights.entropy": torch.distributions.Categorical(rows).entropy().mean(),
@@ -312,3 +314,59 @@ def test_a_sweep_has_a_report_after_its_jobs_were_deleted(cli):
     shutil.rmtree("s/0")
     assert cli("report", "s").code == 0
     assert "update.mean" in Path("s/report.html").read_text()
+
+
+@pytest.mark.parametrize("file", ["x", "w"])
+def test_jobs_that_read_other_bytes_under_one_name_share_no_table(cli, monkeypatch, file):
+    attempt, tensors = Task.attempt, load_file(file)
+    other = {name: -x if x.is_floating_point() else x.clone() for name, x in tensors.items()}
+
+    def meddle(task):
+        if task.number == 2:
+            save_file(other, file)
+        return attempt(task)
+
+    arguments = ["-m", *OWN, "seed=range(4)", "out=s"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Task, "attempt", meddle)
+        code, _, error = cli(*arguments)
+    assert (code, column("s", "status")) == (1, ["failed", "failed", "ok", "ok"])
+    assert column("s", "update.distance") == ["", "", "0.0", "0.0"]
+    assert f"{file} changed during the sweep" in error
+    assert "2 of 4 jobs are out of date" in cli(*arguments).printed
+    assert column("s", "update.distance") == ["0.0"] * 4
+
+
+def test_another_release_redoes_the_jobs_and_keeps_the_old_results(cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("biotorch_assembly.experiments.machine.__version__", "0.3.0")
+        cli("-m", *OWN, "out=s")
+    old = Path("s/0/manifest.json").read_bytes()
+    assert "1 of 1 jobs are out of date" in cli("-m", *OWN, "out=s").printed
+    assert Path("s/superseded/0.1/manifest.json").read_bytes() == old
+    assert "done already" in cli("-m", *OWN, "out=s").printed
+
+
+def test_a_sweep_of_dropout_over_a_supplied_mask_draws_or_stops(cli):
+    op = "sequence_weighted_msa_attention"
+    tensors = random_model(op).load_inputs()
+    save_file(tensors, "bare")
+    save_file(tensors | {"sequence_keep": torch.ones(1, 6, 12, 4).bool()}, "kept")
+    for name in ("bare", "kept"):
+        words = [f"inputs={name}", "weights=random", "seed=0", f"out={name}.out"]
+        assert cli("experiment=sequence_dropout", *words).code == 0
+    assert column("kept.out", "update.distance") == column("bare.out", "update.distance")
+    error = cli("-m", f"op={op}", "inputs=kept", "weights=random", "sequence_dropout=0.0,0.5").error
+    assert_mentions(error, "would drop nothing", "masks.sequence_keep={source:bernoulli}")
+
+
+def test_every_attention_of_every_job_has_its_entropy(cli):
+    for name, count in (("a", 3), ("b", 20), ("c", 1)):
+        step = {"op": "triangle_attention", "add": {"update": "pair"}}
+        steps = {f"{'t' if name == 'c' else 's'}{number}": step for number in range(count)}
+        Path(f"{name}.json").write_text(json.dumps({"steps": steps}))
+    words = ["config=a.json,b.json,c.json", "inputs=random", "weights=random", "out=s"]
+    printed = cli("-m", *words).printed
+    cells = [[v for k, v in row.items() if k.endswith(".entropy") and v] for row in summary("s")]
+    assert list(map(len, cells)) == [3, 20, 1]
+    assert_mentions(printed, *(f"{float(row[0]):.4g}" for row in cells))

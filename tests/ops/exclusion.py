@@ -6,11 +6,6 @@ from types import SimpleNamespace
 from tests.ops.oracles.atoms import token_broadcast
 
 
-def can_exclude(op):
-    """The MSA's mask is dropout, under which every sequence still takes part."""
-    return op.name != "sequence_weighted_msa_attention"
-
-
 def included(call):
     """For each activation, the positions that take part."""
     t = SimpleNamespace(**call.tensors)
@@ -29,6 +24,10 @@ def included(call):
         return {name: usable.any(1) if name == "query" else usable for name in activations}
     if "pair_mask" in call.tensors:
         real = t.pair_mask.any(1) | t.pair_mask.any(2)
+        if "features" in activations:
+            entries = t.msa_mask & real[:, None]
+            columns = entries.any(1)
+            return {"features": entries, "bias_features": columns[:, None] & columns[:, :, None]}
         if "msa" in activations:
             return {"msa": t.msa_mask & real[:, None]}
         return {"pair": real[:, None] & real[:, :, None]}

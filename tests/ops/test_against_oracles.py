@@ -92,3 +92,11 @@ def test_the_sequence_key_bias_gets_a_gradient_of_zeros():
     call.public().sum().backward()
     bias = call.tensors["b_sequence_k"]
     assert torch.equal(bias.grad, torch.zeros_like(bias))
+
+
+@pytest.mark.parametrize("absent", [["msa_mask"], ["pair_mask"], ["msa_mask", "pair_mask"]])
+def test_an_optional_mask_that_is_left_out_is_all_true(absent):
+    call = random_call(first_mode("sequence_weighted_msa_attention"))
+    masks = {name: x for name, x in call.dictionaries()["masks"].items() if name not in absent}
+    expected = call.mapped(torch.ones_like, absent).oracle()["update"]
+    torch.testing.assert_close(call.public(masks=masks), expected)

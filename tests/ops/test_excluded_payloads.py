@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.ops.agreement import TOLERANCES, assert_agree, each_dtype
 from tests.ops.calls import evaluate, random_call
-from tests.ops.exclusion import can_exclude, filled, included
+from tests.ops.exclusion import filled, included
 from tests.ops.modes import each_mode
 from tests.ops.strategies import calls, for_each_op
 
@@ -26,21 +26,21 @@ def assert_no_trace(call, poison, dtype):
 
 @each_dtype
 @pytest.mark.parametrize("poison", POISONS)
-@each_mode(lambda mode: can_exclude(mode.op))
+@each_mode()
 def test_poison_leaves_no_trace(mode, poison, dtype):
     call = random_call(mode)
     assert all(kept.any() and not kept.all() for kept in included(call).values())
     assert_no_trace(call, poison, dtype)
 
 
-@for_each_op(can_exclude)
+@for_each_op()
 def test_poison_leaves_no_trace_at_any_size(op, data):
     poison, dtype = (data.draw(st.sampled_from(list(x))) for x in (POISONS, TOLERANCES))
     assert_no_trace(data.draw(calls(op)), poison, dtype)
 
 
 @each_dtype
-@each_mode(lambda mode: can_exclude(mode.op))
+@each_mode()
 def test_with_nothing_included_every_result_and_gradient_is_zero(mode, dtype):
     call = random_call(mode, "empty").to(dtype)
     call = call.mapped(

@@ -75,7 +75,7 @@ def test_template_mean(usable, mean_eps, weights, update, dtype):
 def test_msa_attention(keep, first, dtype):
     sizes = SIZES | {"B": 1, "S": 2, "L": 2, "H": 1, "D": 1}
     mode = first_mode("sequence_weighted_msa_attention")
-    call = random_call(mode, sizes=sizes, numbers={"sequence_dropout": 0.5})
+    call = random_call(mode, "full", sizes=sizes, numbers={"sequence_dropout": 0.5})
     features = call.tensors["features"]
     x = torch.layer_norm(features, features.shape[-1:]).flatten(0, 2)
 

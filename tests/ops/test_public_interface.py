@@ -59,7 +59,8 @@ def test_signature(name):
 
 @each_mode(lambda mode: mode.op.name in SIGNATURES)
 def test_each_dictionary_needs_exactly_the_promised_keys(mode):
-    needed = [set(held) for held in random_call(mode).dictionaries().values()]
+    signature = random_call(mode).signature.required
+    needed = [set(signature.held_by(argument)) for argument in mode.op.arguments]
     assert needed == [set(keys.split()) for keys in KEYS[repr(mode)]]
 
 

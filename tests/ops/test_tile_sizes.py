@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from biotorch_assembly.compute import tiles, tiling
 from tests.ops.agreement import assert_agree, assert_matches_oracle, with_gradients_of
 from tests.ops.calls import SIZES, cotangent, evaluate, random_call, reference
-from tests.ops.exclusion import can_exclude, filled
+from tests.ops.exclusion import filled
 from tests.ops.modes import each_mode, first_mode
 from tests.ops.strategies import for_each_op, strided_calls
 
@@ -36,8 +36,7 @@ def test_tiles_that_do_not_divide_their_axis(mode, positions):
 @each_mode()
 def test_skipped_padding_is_zero_whatever_the_memory_held(mode, positions):
     call, expected = reference(mode, "trailing")
-    if can_exclude(mode.op):
-        call = filled(call, math.nan)
+    call = filled(call, math.nan)
     with (
         tiles_of(positions),
         patch.object(tiles, "new_result", lambda like, shape: like.new_full(shape, math.nan)),
@@ -168,3 +167,25 @@ def test_a_result_from_inference_may_take_a_tracked_residual(mode):
         result = call.results()[next(iter(call.signature.outputs))]
     residual = torch.ones_like(result, requires_grad=True)
     assert torch.autograd.grad(result.add_(residual).sum(), residual)[0].eq(1).all()
+
+
+@pytest.mark.parametrize("slots", ["window", "window with fillers", "scattered"])
+def test_a_tile_of_atoms_differentiates_only_the_keys_that_it_reads(slots):
+    atoms = 600
+    call = random_call(first_mode("atom_attention_layer"), "padded", SIZES | {"A": atoms, "K": 3})
+    call = call.with_options(radius=-1)
+    if slots != "scattered":
+        index = (torch.arange(atoms)[:, None] + torch.arange(-1, 2)).expand(2, -1, -1)
+        mask = call.tensors["window_mask"] & (index % 7 != 0)
+        call = call.with_tensors(
+            key_index=index * mask if "fillers" in slots else index, window_mask=mask
+        )
+    expected, lengths, add_at = evaluate(call), [], tiles.Result.add_at
+
+    def counting(result, box, dim, positions, *others):
+        lengths.append(len(positions))
+        add_at(result, box, dim, positions, *others)
+
+    with tiles_of(30), patch.object(tiles.Result, "add_at", counting):
+        assert_agree(evaluate(call), expected)
+    assert 0 < max(lengths) <= 30 * 4

@@ -35,7 +35,7 @@ def assert_refused(call, *naming, **dictionaries):
 def test_missing_key(mode):
     call = random_call(mode)
     for argument, held in call.dictionaries().items():
-        for name in held:
+        for name in call.signature.required.held_by(argument):
             rest = {other: held[other] for other in held if other != name}
             assert_refused(call, argument, name, **{argument: rest})
 

@@ -9,7 +9,7 @@ import torch
 from biotorch_assembly.assembly.config import Config
 from biotorch_assembly.assembly.layout import lay_out
 from biotorch_assembly.assembly.plan import make_plan
-from biotorch_assembly.assembly.supplies import options_metadata
+from biotorch_assembly.assembly.saved_options import options_metadata
 from biotorch_assembly.assembly.tensors import load_parameters
 from biotorch_assembly.cli import jobs
 from biotorch_assembly.cli.terminal import say

@@ -47,7 +47,7 @@ def _diff(paths: Sequence[Path], tolerance: float | None) -> int:
             "environment": changed_values(a.environment, b.environment),
         }.items():
             print_changes([title, *map(str, paths)], changes)
-    differences = list(compare_tensors(first, second, tolerance))
+    differences = list(compare_tensors(first, second, tolerance, (first.real, second.real)))
     print_table(["tensor", ""], ([each.name, str(each)] for each in differences))
     if unequal := sum(not each.acceptable for each in differences):
         say(f"{unequal} of {len(differences)} tensors differ.")

@@ -16,8 +16,9 @@ from biotorch_assembly.cli.terminal import print_table, say
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.formats import dtype_name
 from biotorch_assembly.files.layouts.blocks import Block, find_blocks
-from biotorch_assembly.files.shards import checkpoint_files
-from biotorch_assembly.files.tensors import Header, read_headers
+from biotorch_assembly.files.layouts.weight_sets import weight_sets
+from biotorch_assembly.files.shards import checkpoint_headers
+from biotorch_assembly.files.tensors import Header
 
 MOST_TENSORS = 60
 
@@ -28,7 +29,9 @@ def main(arguments: Sequence[str]) -> int:
     )
     parser.add_argument("file", metavar="FILE", help="a tensor file or a model folder")
     typed = parser.parse_args(arguments).file
-    headers = read_headers(checkpoint_files(path(typed)))
+    headers = checkpoint_headers([path(typed)])
+    if sets := weight_sets(headers):
+        say(f"{typed} holds several sets of weights: {', '.join(sets)}. Start prefix= with one.")
     blocks = find_blocks(headers)
     if not blocks:
         _show_tensors(typed, headers)
@@ -82,6 +85,8 @@ def _show_block(typed: str, block: Block) -> None:
     for text, steps in sizes.items():
         if text:
             say(f"  {', '.join(steps)}: {text}" if block.steps else f"  {text}")
+    if block.lacks_msa_track:
+        say(f"  {block.omission}")
     choice, *prefix = choosing_words(block)
     words = [choice, f"weights={typed}", *prefix, "inputs=random"]
     program = "biotorch-assembly" if sys.argv[0].endswith("biotorch-assembly") else "python run.py"

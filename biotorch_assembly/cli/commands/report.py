@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from biotorch_assembly.cli.commands._shared import command_parser, path
-from biotorch_assembly.cli.terminal import say
+from biotorch_assembly.cli.terminal import say_written
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -13,5 +13,5 @@ def main(arguments: Sequence[str]) -> int:
 
     from biotorch_assembly.experiments.report.page import write_report
 
-    say(f"Written to {write_report(options.folder)}")
+    say_written(*write_report(options.folder))
     return 0

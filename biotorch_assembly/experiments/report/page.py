@@ -12,9 +12,10 @@ from torch import Tensor
 from biotorch_assembly.assembly.block_choice import without_rounds
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.documents import Document
-from biotorch_assembly.experiments.folder import INCOMPLETE, MANIFEST, REPORT, VIEWS, replace_text
+from biotorch_assembly.experiments.folder import INCOMPLETE, MANIFEST, REPORT, VIEWS
 from biotorch_assembly.experiments.manifest import input_files
 from biotorch_assembly.experiments.names import read_names
+from biotorch_assembly.experiments.overviews import require_no_other_page, write_page
 from biotorch_assembly.experiments.replay import recompute
 from biotorch_assembly.experiments.report.curves import curves
 from biotorch_assembly.experiments.report.maps import figure
@@ -40,7 +41,9 @@ class Stage:
     seconds: float = 0
 
 
-def write_report(folder: Path) -> Path:
+def write_report(folder: Path) -> tuple[Path, Path | None]:
+    """Returns the report, and where an old one went that may have been edited."""
+    require_no_other_page(folder / REPORT)
     is_run = folder.is_file() or any((folder / name).exists() for name in (MANIFEST, INCOMPLETE))
     if not is_run and (sweep := open_sweep(folder)):
         content = _sweep(sweep, folder)
@@ -55,8 +58,7 @@ def write_report(folder: Path) -> Path:
     )
     pages.filters |= {"shown": shown, "typed": shlex.join}
     page = pages.get_template("page.html").render(title=folder.resolve().name, **content)
-    replace_text(folder / REPORT, page)
-    return folder / REPORT
+    return folder / REPORT, write_page(folder / REPORT, page)
 
 
 def _sweep(sweep: SweepRecord, folder: Path) -> Document:

@@ -1,13 +1,15 @@
 """What `torch.save` writes, opened without running or importing anything that it names."""
 
+import pickle
 import re
 import warnings
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
-from zipfile import is_zipfile
+from typing import IO, Any
+from zipfile import ZipFile, is_zipfile
 
 import numpy
 import torch
@@ -22,6 +24,8 @@ ADVICE = (
     "If you trust it, load it where it was made, with torch.load(FILE, weights_only=False), and "
     "save its dictionary of tensors with safetensors.torch.save_file."
 )
+# From protocol 4 on, every pickle has opcodes that torch's restricted unpickler lacks.
+MAX_PROTOCOL = 3
 MAX_ENTRIES = 500_000
 MAX_NAME_LENGTH = 1000
 
@@ -94,12 +98,30 @@ def _entries(file: Path) -> dict[str, Any]:
 def _load(file: Path, _version: tuple[int, ...]) -> dict[str, Any]:
     """Tensors are mapped, not read, except in the format from before torch 1.6."""
     zipped = is_zipfile(file)
+    if (protocol := _protocol(file, zipped)) > MAX_PROTOCOL:
+        raise AssemblyError(
+            f"{file} was saved with pickle protocol {protocol}, which torch cannot open without "
+            f"running code. {ADVICE} torch.save with its default protocol, 2, also serves."
+        )
     foreign = get_unsafe_globals_in_checkpoint(file) if zipped else []
     stand_ins: Any = [(_InertArray if n.startswith("numpy.") else _Inert, n) for n in foreign]
     with safe_globals(stand_ins), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         saved = torch.load(file, map_location="cpu", weights_only=True, mmap=zipped)
     return _flattened(saved)
+
+
+def _protocol(file: Path, zipped: bool) -> int:
+    """The second byte of a pickle. An archive that has none is left for torch to refuse."""
+    with ExitStack() as stack:
+        stream: IO[bytes] = stack.enter_context(file.open("rb"))
+        if zipped:
+            archive = stack.enter_context(ZipFile(stream))
+            if not (pickles := [n for n in archive.namelist() if n.endswith("/data.pkl")]):
+                return 0
+            stream = stack.enter_context(archive.open(pickles[0]))
+        start = stream.read(2)
+    return start[1] if start[:1] == pickle.PROTO else 0
 
 
 def _flattened(saved: Any) -> dict[str, Any]:

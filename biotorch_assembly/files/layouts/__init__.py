@@ -1,7 +1,7 @@
 """How published models name their tensors: a table per model, in the YAML files beside this one.
 
-In a table, `at`, `beside`, `stacked` and the keys of `when` and `renames` are regular expressions
-over names whose parts are joined by dots.
+In a table, `at`, `not_at`, `beside`, `stacked`, an order's `signs` and the keys of `when` and
+`renames` are regular expressions over names whose parts are joined by dots.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,6 +23,8 @@ class Entry:
     """The ops, or the shipped pipeline, that give upstream's result with it."""
     at: str | None = None
     """How the names of such blocks end: empty for the whole model, None if they have none."""
+    not_at: str | None = None
+    """How the names of blocks end that have the same tensors, but are of another kind."""
     unless: str | None = None
     """How the name of a tensor ends that shows the file to be of another model."""
     tensors: Mapping[str, str] = field(default_factory=dict)
@@ -34,6 +36,11 @@ class Entry:
     """For each step, its entry and its name upstream. `#` stands for the number of a round."""
     beside: str | None = None
     """Children of the block that its result does not depend on, and so are not left over."""
+    leaves_msa_track: bool = False
+    """Whether upstream updates the pair from an MSA between these steps."""
+    other_order: Mapping[str, Any] = field(default_factory=dict)
+    """The `order` in which the pipeline's `step` runs its steps, if a tensor in or beside the block
+    has one of the `signs` in its name and none has `unless`."""
     options: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
     """Where the checkpoint's own config has an option or size. `key/2` halves it."""

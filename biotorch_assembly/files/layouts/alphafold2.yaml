@@ -110,6 +110,8 @@ blocks:
   pair_block:
     runs_as: [openfold_pair_stack]
     at: (evoformer_iteration|extra_msa_stack)\.\d+
+    not_at: __layer_stack_no_state\.\d+
+    leaves_msa_track: true
     beside: msa_(row_attention_with_pair_bias|column_(global_)?attention|transition)|outer_product_mean
     steps:
       tri_mul_out: [outgoing, triangle_multiplication_outgoing]
@@ -121,6 +123,8 @@ blocks:
   pair_stack:
     runs_as: [openfold_pair_stack]
     at: evoformer_iteration|extra_msa_stack
+    not_at: __layer_stack_no_state
+    leaves_msa_track: true
     steps:
       '#': [pair_block, '#']
 

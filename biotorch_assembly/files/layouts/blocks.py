@@ -53,20 +53,62 @@ class Block:
         return sorted(name for name in self.needed if name not in self.names.headers)
 
     @cached_property
-    def left_over(self) -> list[str]:
-        """By the names in the file. The innermost blocks around a tensor say if it belongs."""
+    def _unused(self) -> dict[str, str]:
+        """Each with the child that it belongs to, as the innermost blocks around it say, if any."""
         beside: dict[str, list[str]] = {}
         for _, block in self.walk():
             beside.setdefault(block.prefix, []).extend(filter(None, [block.entry.beside]))
 
-        def belongs(name: str) -> bool:
+        def child_of(name: str) -> str:
             prefix = max((start for start in beside if name.startswith(start)), key=len)
-            return any(
-                re.match(rf"({child})(\.|$)", name[len(prefix) :]) for child in beside[prefix]
-            )
+            found = (re.match(rf"({child})(\.|$)", name[len(prefix) :]) for child in beside[prefix])
+            return next((match[1] for match in found if match), "")
 
-        unused = (name for name in self.names.under(self.prefix) if name not in self.needed)
-        strays = [self.names.headers[name] for name in unused if not belongs(name)]
+        return {n: child_of(n) for n in self.names.under(self.prefix) if n not in self.needed}
+
+    @cached_property
+    def left_out(self) -> list[str]:
+        """The children of a pipeline's block that it does not run, without their numbers."""
+        children = filter(None, self._unused.values()) if self.steps else ()
+        return list(dict.fromkeys(re.sub(r".*\.\d+\.", "", child) for child in children))
+
+    @property
+    def lacks_msa_track(self) -> bool:
+        return self.entry.leaves_msa_track or "outer_product_mean" in self.left_out
+
+    @property
+    def label_of_part(self) -> str:
+        if not self.lacks_msa_track:
+            return self.label
+        steps = dict.fromkeys(path.split(".")[-2] for path in self.parts)
+        return f"only the pair updates ({', '.join(steps)}) of {self.label}"
+
+    @property
+    def omission(self) -> str:
+        """A sentence on what the pipeline leaves out of the block, if anything."""
+        children = listing(self.left_out, most=12)
+        if self.lacks_msa_track:
+            return (
+                f"Left out: the MSA track{f' ({children})' if children else ''}. Upstream adds it "
+                "to the pair in every block, so this is not the pair that upstream gives."
+            )
+        return f"Left out of {self.label}: {children}." if children else ""
+
+    @property
+    def orders(self) -> dict[str, list[str]]:
+        """By a pipeline's path, the order of its steps where that is not the table's."""
+        orders = {}
+        for path, block in self.walk():
+            if other := block.entry.other_order:
+                names = "\n".join(self.names.under(re.sub(r"[^.]+\.$", "", block.prefix)))
+                if re.search(other["signs"], names) and other["unless"] not in names:
+                    orders[f"{path}{other['step']}."] = other["order"]
+        return orders
+
+    @cached_property
+    def left_over(self) -> list[str]:
+        """By the names in the file."""
+        strays = [self.names.headers[name] for name, child in self._unused.items() if not child]
         strays += [header for name, header in self.names.rivals.items() if name in self.needed]
         return list(dict.fromkeys(header.name for header in strays))
 
@@ -133,7 +175,7 @@ def find_blocks(headers: Mapping[str, Header], prefix: str | None = None) -> lis
             block
             for scope in anywhere
             for entry in table.blocks.values()
-            if not _ends_with(scope, entry.at)
+            if not _ends_with(scope, entry.at) and not _ends_with(scope, entry.not_at)
             if _is_there(block := _laid_over(names, entry, scope))
         ]
         found += expected + _best_guesses(unexpected, expected)

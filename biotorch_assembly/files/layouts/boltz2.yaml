@@ -86,6 +86,7 @@ blocks:
   msa_module_pairs:
     runs_as: [boltz2_pair_stack]
     at: msa_module
+    leaves_msa_track: true
     beside: '\w+_proj|layers\.\d+\.(msa_transition|pair_weighted_averaging|outer_product_mean)'
     steps:
       '#': [pair_block, 'layers.#.pairformer_layer']

@@ -105,6 +105,7 @@ blocks:
   pair_block:
     runs_as: [openfold_pair_stack]
     at: pair_stack
+    not_at: template_pair_stack\.blocks\.\d+
     steps:
       tri_mul_out: [triangle_multiplication, tri_mul_out]
       tri_mul_in: [triangle_multiplication, tri_mul_in]
@@ -115,6 +116,7 @@ blocks:
   pair_stack:
     runs_as: [openfold_pair_stack]
     at: evoformer|extra_msa_stack
+    leaves_msa_track: true
     beside: 'linear|blocks\.\d+\.(msa_att_row|msa_att_col|msa_transition|outer_product_mean)'
     steps:
       '#': [pair_block, 'blocks.#.pair_stack']
@@ -122,8 +124,13 @@ blocks:
   template_stack:
     runs_as: [openfold_template_stack]
     at: template_pair_stack
-    # The multimer's stack has the same names, and multiplies before it attends.
-    unless: template_pair_embedder.dgram_linear.weight
+    # The multimer's stack multiplies before it attends. Its version 3 has fused projections, and
+    # no version has template attention.
+    other_order:
+      signs: 'tri_mul_out\.linear_ab_p\.|template_pair_embedder\.dgram_linear\.'
+      unless: template_pointwise_att.
+      step: blocks
+      order: [tri_mul_out, tri_mul_in, tri_att_start, tri_att_end, transition]
     steps:
       blocks.#.tri_att_start: [triangle_attention, 'blocks.#.tri_att_start']
       blocks.#.tri_att_end: [triangle_attention, 'blocks.#.tri_att_end']
@@ -135,6 +142,7 @@ blocks:
   template_embedder:
     runs_as: [openfold_template_embedder]
     at: template_embedder
+    unless: template_pair_embedder.dgram_linear.weight
     beside: template_single_embedder
     steps:
       projection: [linear, template_pair_embedder.linear]

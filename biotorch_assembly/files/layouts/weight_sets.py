@@ -1,0 +1,51 @@
+"""A training checkpoint may hold its model several times, such as raw and averaged."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from biotorch_assembly.files.layouts.blocks import find_blocks
+from biotorch_assembly.files.layouts.names import dotted, unwrapped
+from biotorch_assembly.files.tensors import Header
+
+# Where training code keeps the model, in order of preference.
+USUAL_KEYS = ("state_dict", "model_state_dict", "module", "model", "ema.params")
+
+
+def weight_sets(headers: Mapping[str, Header]) -> list[str]:
+    """The keys that each hold the model, if there are several. The one to predict with leads."""
+    # The ends of names, since a copy may have been wrapped once more, as in `ema.module`.
+    tensors: dict[str, set[tuple[object, ...]]] = defaultdict(set)
+    for name, header in headers.items():
+        key = next(
+            (key for key in USUAL_KEYS if name.startswith(f"{key}.")), name.partition(".")[0]
+        )
+        if name != key:
+            tensors[key].add((name.rpartition(".")[2], header.shape))
+
+    def is_copy(key: str, model: str) -> bool:
+        return 2 * len(tensors[key] & tensors[model]) > len(tensors[key] | tensors[model])
+
+    usual = [key for key in USUAL_KEYS if key in tensors]
+    sets = [key for key in dict.fromkeys([*usual, *tensors]) if usual and is_copy(key, usual[0])]
+    if len(sets) < 2:
+        return []
+    # OpenFold predicts with its averaged weights, and Boltz does not.
+    blocks = find_blocks(within_set(headers, sets[0]))
+    preferred = {block.names.table.wrappers[0] for block in blocks if block.names.table.wrappers}
+    return sorted(sets, key=lambda key: key not in preferred)
+
+
+def named_set(typed: str, sets: list[str]) -> tuple[str, str] | None:
+    """The set that a prefix starts with, and the rest of the prefix."""
+    typed = dotted(typed)
+    for key in sets:
+        if typed.startswith(f"{key}."):
+            return key, typed.removeprefix(f"{key}.")[:-1]
+    # `ema` stands for `ema.params`.
+    top, _, rest = typed.partition(".")
+    return next(((key, rest[:-1]) for key in sets if key.startswith(f"{top}.")), None)
+
+
+def within_set(headers: Mapping[str, Header], key: str) -> dict[str, Header]:
+    """One set's tensors. `module` is what torch's DistributedDataParallel and AveragedModel add."""
+    return unwrapped(headers, [f"{key}.module", key])
