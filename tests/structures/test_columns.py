@@ -1,15 +1,20 @@
 """Columns and lines that are not needed, and those that are not where the format puts them."""
 
 import re
+from itertools import combinations
 
 import pytest
+import torch
 
+from biotorch_assembly.errors import AssemblyError
+from tests.helpers import assert_mentions, refusal
 from tests.structures.building import (
     SEQUENCE,
     Atom,
     as_mmcif,
     as_pdb,
     assert_holds,
+    changed,
     each_format,
     helix,
     notes_of,
@@ -88,6 +93,72 @@ def test_a_bad_line_that_is_not_needed(line):
     lines = as_pdb(ATOMS, sequence=SEQUENCE).splitlines()
     for at in 0, 6, len(lines) - 1, len(lines):
         assert_reads_as_clean("\n".join([*lines[:at], line, *lines[at:]]))
+
+
+@pytest.mark.parametrize("chain", ["", "A", "1"])
+@pytest.mark.parametrize("first", [1, 95, 990])
+@pytest.mark.parametrize("lift", [0, -125])
+def test_parmeds_pqr_has_only_its_coordinates_in_columns(chain, first, lift):
+    atoms = helix(first=first, without=[9, 10])
+    atoms = [a._replace(xyz=(*a.xyz[:2], a.xyz[2] + lift)) for a in atoms]
+    lines = [
+        f"ATOM  {n:5}  {a.name:3}  {a.residue:3} {chain:1} {a.number:3}    "
+        f"{a.xyz[0]:7.3f} {a.xyz[1]:7.3f} {a.xyz[2]:7.3f}   0.0000   0.0000"
+        for n, a in enumerate(atoms)
+    ]
+    target = target_of("\n".join(lines), chain=chain)
+    torch.testing.assert_close(target.tensors(), target_of(as_pdb(atoms)).tensors(), rtol=0, atol=0)
+    assert types_of(target) == SEQUENCE.replace("IP", "XX")
+
+
+@pytest.mark.parametrize("chain", ["", "A"])
+@pytest.mark.parametrize("by", [-2, -1, 1, 2])
+def test_moved_fields_are_read_right_or_refused_by_line(chain, by):
+    """Each run of neighbouring fields in turn moves into the spaces beside it."""
+    atoms = helix(chain=chain, first=95, without=[9, 10])
+    starts, read = [13, 17, 21, 22, 30, 38, 46, 54], 0
+    for start, end in combinations(starts, 2):
+        lines = []
+        for line in as_pdb(atoms).splitlines()[:-1]:
+            rest = line[:start] + " " * (end - start) + line[end:]
+            moved = (" " * (start + by) + line[start:end]).ljust(len(line))
+            pairs = list(zip(rest, moved, strict=True))
+            if all(" " in pair for pair in pairs):
+                lines.append("".join(map(max, pairs)))
+        # Fields that touch may spell another valid line, such as one with the chain id 1.
+        if [line.split() for line in lines] != [x.split() for x in as_pdb(atoms).splitlines()[:-1]]:
+            continue
+        try:
+            target = target_of("\n".join(lines), chain=chain)
+        except AssemblyError as error:
+            assert re.search(r"[Ll]ine \d", str(error)), lines[0]
+            continue
+        assert types_of(target) == SEQUENCE.replace("IP", "XX"), lines[0]
+        assert_holds(target, atoms)
+        read += 1
+    assert read
+
+
+@pytest.mark.parametrize("residue", ["SER", "SEP"])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda line: f"{line[:17]} {line[17:22]} ?? {line[27:]}",
+        lambda line: f"ATOM  *****{line[11:17]} {line[17:22]} ?? {line[27:]}",
+        lambda line: f"{line[:30]}  4.5221189.596  17.409 ",
+    ],
+    ids=["names", "names and serial", "coordinates"],
+)
+def test_a_line_that_fits_no_layout_is_refused(residue, edit):
+    lines = as_pdb(changed(helix(), 1, residue=residue)).splitlines()
+    lines[1] = edit(lines[1])
+    assert_mentions(refusal(target_of, "\n".join(lines)).lower(), "line 2 ")
+
+
+def test_adenine_in_chain_la_is_no_alanine():
+    names = "P", "OP1", "C1'", "N9"
+    rna = [Atom(name, "A", n, (5.0, 5.0, n), chain="LA") for n in (1, 2) for name in names]
+    assert notes_of(target_of(as_pdb(helix() + rna))) == "Dropped: other chains (LA)."
 
 
 def test_hybrid_36_numbers_count_a_gap():
@@ -171,7 +242,7 @@ def test_mmcif_as_programs_write_it(edit):
     assert_reads_as_clean(MMCIF_EDITS[edit](as_mmcif(ATOMS, sequence=SEQUENCE)))
 
 
-def test_later_data_blocks_are_later_models():
+def test_later_data_blocks_are_dropped():
     target = target_of(as_mmcif(helix()) + as_mmcif(shifted(ATOMS, 3)))
     assert_holds(target, helix())
-    assert notes_of(target) == "Dropped: later models (1)."
+    assert notes_of(target) == "Dropped: later data blocks (1)."

@@ -62,6 +62,48 @@ def test_a_bad_file_is_named_with_the_cause(content, cause):
     assert_mentions(refusal(query_in, content), "q.fasta", cause)
 
 
+LONG = SEQUENCE * 3
+
+
+@pytest.mark.parametrize("header", [">q", ">N1; neuraminidase", ">F1;design", ">P1;q\n"])
+@pytest.mark.parametrize("end", ["", "*"])
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [LONG, LONG, "MKW"],
+        [LONG.lower(), "mkw"],
+        [LONG[:10], LONG[10:20], "MKW"],
+        [f"{LONG[:10]} {LONG[10:20]}", "MKW"],
+        [f"mgsshhhhhh{LONG}", LONG],
+        [f"mgsshhhhhh {LONG}", LONG],
+        *([LONG, f"{start}ug"] for start in ("", "K", "MKW", SEQUENCE, f"{SEQUENCE} ")),
+        *([LONG, f"{start} lehhhhhh"] for start in ("K", "MKW", SEQUENCE)),
+        [LONG, "MKW wshpqfek"],
+        [LONG, f"U{SEQUENCE} LEHHHHHH"],
+    ],
+)
+def test_wrapped_sequences_are_neither_pir_nor_words(header, end, lines):
+    content = "\n".join([header, *lines]) + end
+    assert query_in(content.encode()) == "".join(lines).replace(" ", "").upper()
+
+
+@pytest.mark.parametrize("title", ["some protein", "kinase", "Kinase", "HEAT SHOCK PARTNER"])
+@pytest.mark.parametrize("end", ["", "*"])
+def test_a_pir_title_is_no_sequence(title, end):
+    assert "PIR" in refusal(query_in, f">P1;q\n{title}\n{LONG}\nMKW{end}\n".encode())
+
+
+def test_a_pir_title_in_capitals_is_no_sequence():
+    assert "PIR" in refusal(query_in, f">P1;q\nKINASE\n{LONG}*\n".encode())
+
+
+@pytest.mark.parametrize(
+    "line", ["DNA polymerase", "heat shield", "Lysozyme", f"{SEQUENCE} my design", "MKW protein"]
+)
+def test_words_after_full_lines_are_refused(line):
+    assert_mentions(refusal(query_in, f">q\n{LONG}\n{line}\n".encode()), "line 3", "words")
+
+
 def test_letters_beyond_the_twenty_are_unknown():
     target = target_of(as_pdb(helix()), "MUBX" + SEQUENCE)
     assert target.tensors()["aatype"][0, :6].tolist() == [12, 20, 20, 20, 12, 11]

@@ -61,9 +61,10 @@ def test_a_modified_residues_own_oxygens_are_not_terminal():
         {2: "LYSH", 4: "ASPH", 5: "GLUH", 8: "HISB", 13: "CYS2", 14: "ARGN"},
         {2: "LSN", 4: "ASPP", 5: "GLUP", 8: "HSE"},
         {2: "LYN", 4: "ASH", 5: "GLH", 8: "NHID", 11: "TYM", 13: "CCYX"},
+        {2: "LY0", 4: "AS0", 5: "GL0", 8: "HI+", 11: "TY-", 13: "CY-"},
         {11: "TYRX"},
     ],
-    ids=["Amber", "GROMACS", "CHARMM", "PDB2PQR", "unheard of"],
+    ids=["Amber", "GROMACS", "CHARMM", "PDB2PQR", "PARSE", "unheard of"],
 )
 def test_states_and_termini_are_standard_residues(write, record, chain, names):
     atoms = replaced(helix(chain=chain), record=record)
@@ -78,6 +79,52 @@ def test_states_and_termini_are_standard_residues(write, record, chain, names):
 def test_the_listed_sequence_may_use_such_names(write):
     text = write(helix(without=[13]), sequence=SEQUENCE).replace("HIS", "HSE").replace("CYS", "CYX")
     assert types_of(target_of(text)) == SEQUENCE
+
+
+CHARMM_PATCHES = {
+    1: ("NTER", "N CA"),
+    4: ("ASPP", "CB"),
+    5: ("GLUP", "CB"),
+    7: ("GLYP", "N CA"),
+    10: ("PROP", "N CA"),
+    13: ("DISU", "CB"),
+    20: ("CTER", "C"),
+}
+PQR_NAMES = {
+    "from column 17": lambda name, residue: f" {name:3}{residue:>4} ",
+    "from column 18": lambda name, residue: f" {name:3} {residue:4}",
+    "with spaces": lambda name, residue: f"  {name:3} {residue:>4} ",
+}
+
+
+@pytest.mark.parametrize("layout", PQR_NAMES)
+@pytest.mark.parametrize("chain", ["", "B"])
+@pytest.mark.parametrize(
+    "patches",
+    [
+        CHARMM_PATCHES,
+        {1: ("TER", "N CA"), 20: ("TER", "C")},
+        {1: ("BK+", "N CA C"), 10: ("PR+", "N CA"), 20: ("BK-", "N CA C")},
+        {4: ("ASPP", "N CA C CB"), 5: ("GLUP", "N CA C CB")},
+    ],
+    ids=["CHARMM", "cut", "PARSE", "whole residues"],
+)
+def test_atoms_named_after_a_patch_stay_in_their_residue(layout, chain, patches):
+    lines = []
+    for n, a in enumerate(helix()):
+        patch, patched = patches.get(a.position, ("", ""))
+        residue = patch if a.name in patched.split() else a.residue
+        names = PQR_NAMES[layout]("1CB" if residue == "DISU" else a.name, residue)
+        xyz = "".join(f"{x:8.3f}" for x in a.xyz)
+        lines.append(f"ATOM  {n:5} {names}{chain:1}{a.number:4}    {xyz} -0.3000 1.8500")
+    target = target_of("\n".join(lines), chain=chain)
+    assert_holds(target, helix())
+    assert (types_of(target), notes_of(target)) == (SEQUENCE, "")
+
+
+def test_an_alternate_location_is_no_start_of_a_name():
+    atoms = changed(helix(), 20, location="C")
+    assert "alternate locations (in 1 " in notes_of(target_of(as_pdb(atoms)))
 
 
 def test_homoserine_is_not_charmms_histidine():

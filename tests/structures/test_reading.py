@@ -1,6 +1,7 @@
 """Structure files with their ordinary quirks, in both formats."""
 
 import gzip
+import re
 
 import pytest
 import torch
@@ -126,6 +127,41 @@ def test_only_the_first_models_chain_counts(write, sequence):
     assert_mentions(
         notes_of(target), "models (1)", "chains (D)", "1 GLU, 1 HOH", "non-standard atoms (1)"
     )
+
+
+DNA = [Atom("P", "DA", 1, (5.0, 5.0, 5.0), chain="B")]
+
+
+@pytest.mark.parametrize(
+    ("write", "where"),
+    [
+        (lambda a, b: as_pdb(a) + as_pdb(b), r"before line \d+ \(END\)"),
+        (as_pdb, r"before line \d+ \(ENDMDL\)"),
+        (as_mmcif, "in its first model"),
+        (lambda a, b: as_mmcif(a) + as_mmcif(b), "in its first data block"),
+    ],
+    ids=["END", "PDB models", "mmCIF models", "blocks"],
+)
+@pytest.mark.parametrize(
+    ("first", "problem"),
+    [(helix(), "no chain 'B'"), (DNA, "no protein chain"), (helix() + DNA, "B is not a protein")],
+    ids=["no chain", "no protein", "not a protein"],
+)
+def test_a_refusal_tells_what_was_skipped(write, where, first, problem):
+    message = refusal(target_of, write(first, helix(chain="B")), chain="B")
+    assert re.search(f"{problem}[^.]* {where}. The atoms after that are skipped", message)
+
+
+def test_a_refusal_blames_nothing_that_the_file_lacks():
+    message = refusal(target_of, as_pdb(helix()), chain="B")
+    assert message.endswith("It has no chain 'B'. Choose from A (20 resolved), as in FILE:A.")
+
+
+def test_an_appended_file_is_no_model_and_lists_no_residues():
+    first, other = as_pdb(helix(without=[20]), sequence=SEQUENCE), SEQUENCE[::-1]
+    target = target_of(first + as_pdb(helix(other), sequence=other))
+    assert target.templates[0].chain.sequence == SEQUENCE
+    assert f"Dropped: all atoms after line {len(first.splitlines())} (END)." in notes_of(target)
 
 
 def test_stray_lines_and_omitted_columns():

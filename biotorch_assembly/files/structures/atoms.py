@@ -29,6 +29,15 @@ class Atom(NamedTuple):
     """Where the file has it, such as `line 12`."""
 
 
+class Skipped(NamedTuple):
+    """For messages on a file that has more atoms than those of its first model."""
+
+    read: str
+    """Where the atoms that count are, such as `in its first model`."""
+    dropped: str
+    """What the others are, such as `later models (2)`."""
+
+
 @dataclass(frozen=True)
 class Structure:
     """The first model, with all alternate locations."""
@@ -39,4 +48,6 @@ class Structure:
     """The atoms that have a chain id. They are made on demand, as most runs need one chain."""
     sequences: dict[str, dict[str, str]]
     """The residue names that the file lists for each entity, by their listed numbers."""
-    models: int
+    skipped: Skipped | None
+    has_other_ids: bool = False
+    """Whether the chains also have a label_asym_id, which a user may type by mistake."""

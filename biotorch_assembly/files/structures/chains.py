@@ -111,14 +111,15 @@ def _losses(structure: Structure, choice: Choice) -> list[str]:
     unused_atoms = sum(len(r.atoms) - len(r.standard_atoms()) for r in resolved)
     alternatives = sum(residue.has_alternatives for residue in resolved)
     dropped = {
-        "later models": structure.models - 1,
         "other chains": listing([*choice.siblings, *others]),
         "ligands and solvent": _counted(r.name for r in choice.under_id if r not in protein),
         "hydrogens and non-standard atoms": unused_atoms,
         "alternate locations": alternatives and f"in {alternatives} of its residues",
     }
+    losses = [structure.skipped.dropped] if structure.skipped else []
+    losses += [f"{what} ({amount})" for what, amount in dropped.items() if amount]
     notes = {
-        "Dropped": "; ".join(f"{what} ({amount})" for what, amount in dropped.items() if amount),
+        "Dropped": "; ".join(losses),
         "Non-standard": _counted(
             f"{r.name} as {letter_of(r.name)}" for r in resolved if r.name not in STANDARD
         ),

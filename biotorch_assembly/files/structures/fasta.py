@@ -18,7 +18,6 @@ ADVICE = {
     "0123456789": "Remove the numbers.",
 }
 OTHER_FORMATS = {
-    "PIR": r">(?:P1|F1|D[LC]|R[LC]|N[13]|XX);.*\n.*\n\s*[^\s>]",
     "GenBank": r"LOCUS +\S+ +\d+ (?:aa|bp)",
     "UniProt or EMBL text": r"ID   \S+.*;",
     "Clustal": r"CLUSTAL\b",
@@ -27,18 +26,20 @@ OTHER_FORMATS = {
     "PDB": r"(?:HEADER|REMARK|CRYST1|MODEL|ATOM) .*\d",
     "mmCIF": r"data_",
 }
+PIR = re.compile(r">(?:P1|F1|D[LC]|R[LC]|N[13]|XX);.*\n(?P<title>.*)\n\s*(?P<rest>[^\s>][^>]*)")
+# No word has so many letters in a row without a B, J, O or Z.
+LONGER_THAN_WORDS = re.compile("(?:[AC-IK-NP-Y]{10} ?){2}", re.IGNORECASE)
 THREE_LETTER_CODES = re.compile(f"(?:(?:{'|'.join(STANDARD)})-?){{3,}}", re.IGNORECASE)
 
 
 def read_query(file: Path) -> str:
     """The letters of the file's one record, in upper case."""
     text = read_text(file, MOST_MEGABYTES)
-    for name, start in OTHER_FORMATS.items():
-        if re.match(start, text.lstrip()):
-            raise AssemblyError(
-                f"{file} starts as a file in {name} format does, and the query must be FASTA. "
-                "Write '>name', and only the letters below it."
-            )
+    if name := _other_format(text.lstrip()):
+        raise AssemblyError(
+            f"{file} starts as a file in {name} format does, and the query must be FASTA. "
+            "Write '>name', and only the letters below it."
+        )
     # biotite would skip whatever precedes the first header, such as a bare sequence.
     (_, bare), *records = FastaFile.read_iter(io.StringIO(">\n" + text))
     if bare and records:
@@ -54,6 +55,32 @@ def read_query(file: Path) -> str:
         raise AssemblyError(f"{file} has no '>' line, and mixes cases like a title. Add '>name'.")
     _require_no_words(file, text)
     return sequence.upper()
+
+
+def _other_format(text: str) -> str | None:
+    if (pir := PIR.match(text)) and _is_title(pir["title"].strip(), pir["rest"].strip()):
+        return "PIR"
+    return next((name for name, start in OTHER_FORMATS.items() if re.match(start, text)), None)
+
+
+def _is_title(line: str, rest: str) -> bool:
+    """A FASTA header may start as PIR's does, so it takes a title below it to tell them apart."""
+    if not line or line[0] in ";>":
+        return False
+    following, has_pirs_end = rest.split("\n")[0].strip().removesuffix("*"), rest.endswith("*")
+    if not "".join(line.split()).isalpha():
+        return has_pirs_end
+    if not _is_in_tens(line):
+        return has_pirs_end or not LONGER_THAN_WORDS.search(line)
+    if LONGER_THAN_WORDS.search(line) or len(line) >= max(len(following), 40):
+        return False
+    is_alike = (line.isupper(), line.islower()) == (following.isupper(), following.islower())
+    is_full = len(line) == len(following) or (len(line) > len(following) and len(line) % 10 == 0)
+    return not is_alike or (has_pirs_end and not is_full)
+
+
+def _is_in_tens(line: str) -> bool:
+    return all(len(block) == 10 for block in line.split()[:-1])
 
 
 def _require_one_letter_codes(file: Path, sequence: str) -> None:
@@ -81,9 +108,12 @@ def _require_no_words(file: Path, text: str) -> None:
     lower = [number for number, line in lines.items() if not line.isupper()]
     for number in {*spaced[:1], *lower[:1]} if len(lines) > 1 else ():
         line = lines[number]
-        is_in_tens = all(len(block) == 10 for block in line.split()[:-1])
+        if _is_tagged_sequence(
+            line.rstrip("*"), [above for n, above in lines.items() if n < number]
+        ):
+            continue
         signs = [
-            spaced == [number] and not is_in_tens,
+            spaced == [number] and not _is_in_tens(line),
             lower == [number],
             lower == [number] and line.istitle(),
             bool(re.search("[BJOUZ]", line, re.IGNORECASE)),
@@ -93,3 +123,18 @@ def _require_no_words(file: Path, text: str) -> None:
                 f"{file}: line {number}, {line[:40]!r}, reads like words. Move it to the '>' line, "
                 "or, if it is sequence, write it in capitals without spaces."
             )
+
+
+def _is_tagged_sequence(line: str, above: list[str]) -> bool:
+    """People set off a tag or a rare residue by lower case, by a space, or by both."""
+    if len(line.split()) > 1 and re.search(r"[BJOZbjoz]|[a-z]\s+[A-Z]?[a-z]", line):
+        return False
+    widths = {len("".join(full.split())) for full in above}
+    continues_wrapping = len(widths) == 1 and (len(above) > 1 or min(widths) % 10 == 0)
+    if continues_wrapping and (len(line) <= 3 or (line[:2].isupper() and not line.isupper())):
+        return True
+    # Nor has a word one letter three times in a row, or four capitals next to lower case.
+    return bool(
+        LONGER_THAN_WORDS.search(line)
+        or re.search(r"([a-z])\1\1|[A-Z]{4}[a-z]|[a-z][A-Z]{4}", line)
+    )

@@ -9,7 +9,7 @@ from biotite.structure.io.pdb.hybrid36 import decode_hybrid36
 from gemmi.cif import as_number
 
 from biotorch_assembly.files.structures.atoms import Atom
-from biotorch_assembly.files.structures.force_fields import ATOM_ALIASES, STANDARD_NAMES
+from biotorch_assembly.files.structures.force_fields import ATOM_ALIASES, PATCHES, STANDARD_NAMES
 from biotorch_assembly.files.structures.monomers import STANDARD, atom_names_of, is_amino_acid
 from biotorch_assembly.files.structures.residues import Point, Residue
 from biotorch_assembly.ops.residues import ATOM_NAMES
@@ -26,7 +26,7 @@ def residues_of(atoms: Iterable[Atom]) -> list[Residue]:
     sites: list[list[Atom]] = []
     latest: dict[tuple[str, ...], list[Atom]] = {}
     previous: list[Atom] | None = None
-    for run in _runs(atoms):
+    for run in _runs(_without_patches(atoms)):
         first = run[0]
         key = first.number, first.insertion, first.listed_number, first.segment
         site = latest.get(key)
@@ -38,6 +38,21 @@ def residues_of(atoms: Iterable[Atom]) -> list[Residue]:
             latest[key] = site
         previous = site
     return [_residue(site) for site in sites]
+
+
+def _without_patches(atoms: Iterable[Atom]) -> Iterator[Atom]:
+    """An atom that is named after a patch belongs to the residue with its number."""
+    for _, group in groupby(atoms, lambda a: (a.number, a.insertion, a.listed_number, a.section)):
+        site = list(group)
+        names = {atom.residue_name for atom in site}
+        patches = names & PATCHES.keys()
+        # Some patches, such as ASPP, also name whole residues.
+        hosts = names - patches or {PATCHES[name] for name in patches} - {""}
+        if len(names) > 1 and len(hosts) == 1:
+            host = hosts.pop()
+            own = {p for p in patches if PATCHES[p] in ("", STANDARD_NAMES.get(host, host))}
+            site = [a._replace(residue_name=host) if a.residue_name in own else a for a in site]
+        yield from site
 
 
 def _runs(atoms: Iterable[Atom]) -> Iterator[list[Atom]]:

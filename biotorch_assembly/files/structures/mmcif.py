@@ -9,7 +9,7 @@ from statistics import mode
 from gemmi import cif
 
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.files.structures.atoms import Atom, Structure
+from biotorch_assembly.files.structures.atoms import Atom, Skipped, Structure
 
 # What starts a block, a loop or an item. A text field is matched so that its lines are skipped.
 KEYWORD = re.compile(
@@ -71,8 +71,15 @@ def read_mmcif(text: str) -> Structure:
         list(chains),
         lambda chain: _atoms(site, chains[chain]),
         _sequences(Category(blocks[0], "entity_poly_seq")),
-        len(set(models)) + len(blocks) - 1,
+        _skipped(len(set(models)) - 1, len(blocks) - 1),
+        has_other_ids=chain_tag == "auth_asym_id" and bool(site.column("label_asym_id")),
     )
+
+
+def _skipped(models: int, blocks: int) -> Skipped | None:
+    later = {kind: count for kind, count in (("model", models), ("data block", blocks)) if count}
+    dropped = "; ".join(f"later {kind}s ({count})" for kind, count in later.items())
+    return Skipped(f"in its first {next(iter(later))}", dropped) if later else None
 
 
 def _blocks(text: str) -> list[dict[str, str]]:

@@ -11,41 +11,38 @@ from functools import partial
 from itertools import groupby
 
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.files.structures.atoms import Atom, Structure
-from biotorch_assembly.files.structures.force_fields import STANDARD_NAMES
+from biotorch_assembly.files.structures.atoms import Atom, Skipped, Structure
+from biotorch_assembly.files.structures.force_fields import KNOWN_NAMES, PATCHES, STANDARD_NAMES
 from biotorch_assembly.files.structures.monomers import STANDARD, is_amino_acid
+from biotorch_assembly.files.structures.pdb_lines import (
+    coordinates_in_columns,
+    layout_of,
+    may_be_protein,
+)
 
 MODEL_EDGE = re.compile(r"(?:MODEL *\d+|ENDMDL|END)(?:$|\s)")
+MODEL = re.compile(r"\s*MODEL *\d")
 TER = re.compile(r"TER(?:$|[\s\d])")
 SEQRES = re.compile(r"\nSEQRES.{4}(..).{7}(.{1,51})")
-# An atom's line that ends before the residue's name, or that names an amino acid.
-MAY_BE_PROTEIN = re.compile(
-    rf"(?=(?:ATOM|HETATM)\s*\d)(?:.{{,19}}$|.*(?:MSE|{'|'.join([*STANDARD, *STANDARD_NAMES])}))"
-)
-# Columns 31 to 54 hold three numbers, each ending with its field.
-IN_COLUMNS = re.compile(r".{30}(?:(?=.{7}\d)(?= *[-+]?\d*\.)[-+ \d.]{8}){3}")
-# The residue's number ends in column 26, so the line tells whose atom it is.
-NUMBER_IN_COLUMNS = re.compile(r"(?:ATOM  |HETATM).{16}[- \w*]{3}[\w*].?(?: {3}| *$)")
-# PQR parts its fields with spaces, and a number that overflows pushes the later ones along.
-SPACED = re.compile(
-    r"(?P<record>ATOM|HETATM)\s*\S+\s+(?P<name>\S{1,4})\s+(?P<residue>\w{1,4})\s+"
-    r"(?:(?P<chain>\w\w?(?=\s)|[A-Za-z])\s*)?(?P<number>-?\d+)(?P<code>[A-Z]?)\s+"
-    r"(?P<x>-?\d+\.\d+)(?:\s+|(?=-))(?P<y>-?\d+\.\d+)(?:\s+|(?=-))(?P<z>-?\d+\.\d+)"
-)
+EARLY_NAMES = {*KNOWN_NAMES, "TP3M"}
 
 # The line's number, how many TER lines precede it, its text, and its fields if not in columns.
 Line = tuple[int, int, str, re.Match[str] | None]
 
 
 def read_pdb(text: str) -> Structure:
-    lines, models = _first_model(text)
+    rows = text.split("\n")
+    lines, skipped, end = _first_model(rows)
     if not lines:
-        raise AssemblyError("It holds no atoms. A template is an mmCIF or PDB file.")
+        raise AssemblyError(
+            "It holds no atoms that can be read. A template is an mmCIF, PDB or PQR file."
+        )
     chains: dict[str, list[Line]] = defaultdict(list)
     for chain, run in _by_chain_id(lines):
         chains[chain] += run
     listed: dict[str, list[str]] = defaultdict(list)
-    for chain, names in SEQRES.findall("\n" + text):
+    # A file that was appended to this one lists its own sequences.
+    for chain, names in SEQRES.findall("\n".join(["", *rows[:end]])):
         listed[chain.strip()] += names.split()
     sequences = {
         chain: {str(number): name for number, name in enumerate(names, 1)}
@@ -55,41 +52,37 @@ def read_pdb(text: str) -> Structure:
         list(chains),
         lambda chain: list(map(partial(_atom, chain), chains[chain])),
         sequences,
-        models,
+        skipped,
     )
 
 
-def _first_model(text: str) -> tuple[list[Line], int]:
-    """Its atoms' lines, and the number of models."""
+def _first_model(rows: list[str]) -> tuple[list[Line], Skipped | None, int]:
+    """Its atoms' lines, what follows it, and the number of its last line."""
     lines: list[Line] = []
-    models, is_in_model, terminators = 0, False, 0
-    for number, line in enumerate(text.split("\n"), 1):
-        line = line.lstrip()
+    models, is_in_model, terminators, end = 0, False, 0, len(rows)
+    for number, line in enumerate(map(str.lstrip, rows), 1):
         if not line.startswith(("ATOM", "HETATM")):
             terminators += bool(TER.match(line))
-            is_in_model = is_in_model and not MODEL_EDGE.match(line)
+            if is_in_model and MODEL_EDGE.match(line):
+                is_in_model, end = False, min(end, number)
             continue
-        fields = None
-        if not IN_COLUMNS.match(line):
-            fields = _spaced_fields(line)
-            if not fields and not NUMBER_IN_COLUMNS.match(line):
-                if MAY_BE_PROTEIN.match(line) and models + (not is_in_model) == 1:
-                    raise AssemblyError(
-                        f"Line {number} does not hold an atom's names, number and coordinates, "
-                        f"in PDB's columns or parted by spaces: {line[:80]!r}."
-                    )
+        if not (layout := layout_of(line)):
+            if not may_be_protein(line):
                 continue
+            if models + (not is_in_model) == 1:
+                raise AssemblyError(
+                    f"Line {number} does not hold an atom's names, number and coordinates, "
+                    f"in PDB's columns or parted by spaces: {line[:80]!r}."
+                )
         models, is_in_model = models + (not is_in_model), True
         if models == 1:
-            lines.append((number, terminators, line, fields))
-    return lines, models
-
-
-def _spaced_fields(line: str) -> re.Match[str] | None:
-    """Unequal decimals mean that a coordinate is cut short or another field took its place."""
-    fields = SPACED.match(line)
-    decimals = {len(fields[axis].partition(".")[2]) for axis in "xyz"} if fields else set()
-    return fields if len(decimals) == 1 else None
+            lines.append((number, terminators, line, None if isinstance(layout, bool) else layout))
+    if models < 2:
+        return lines, None, len(rows)
+    edge = f"line {end} ({' '.join(rows[end - 1].split()[:2])})"
+    has_models = any(MODEL.match(row) for row in rows[end - 1 :])
+    dropped = f"later models ({models - 1})" if has_models else f"all atoms after {edge}"
+    return lines, Skipped(f"before {edge}", dropped), end
 
 
 def _by_chain_id(lines: list[Line]) -> Iterator[tuple[str, list[Line]]]:
@@ -110,7 +103,7 @@ def _spans_a_chain(run: list[Line]) -> bool:
     if any(fields for *_, fields in run):
         return True
     residues = {(text[17:21], text[22:27]) for _, _, text, _ in run}
-    names = [name[:3] for name, _ in residues if name not in STANDARD_NAMES]
+    names = [name[:3] for name, _ in residues if name.strip() not in KNOWN_NAMES]
     is_whole = (is_amino_acid(name) or name.startswith(" ") or name == "HOH" for name in names)
     return len(names) > 1 and any(is_whole)
 
@@ -126,18 +119,22 @@ def _atom(chain: str, line: Line) -> Atom:
     else:
         name, location = text[12:16].strip(), text[16].strip()
         residue = text[17 : 20 if text[20:22].strip() == chain else 21].strip()
+        # PDB2PQR starts a four-letter name in the column of the alternate location.
+        early, is_whole = location + residue, residue in STANDARD or residue in STANDARD_NAMES
+        if early in PATCHES or (early in EARLY_NAMES and not is_whole):
+            location, residue = "", early
         # A fifth digit of the number takes the insertion code's column.
         end = 27 if text[26:27].isdigit() else 26
         number, code = text[22:end].strip(), text[end:27].strip()
-        # A line that ends within z has only some of its digits.
-        x, y, z, rest = text[30:38], text[38:46], text[46:54] if text[53:] else "", text[54:]
+        (x, y, z), rest = coordinates_in_columns(text), text[54:]
     return Atom(
         residue_name=residue,
         number=number,
         insertion=code,
         listed_number="",
         section=terminators,
-        segment=rest[18:22].strip(),
+        # In PQR the radius may reach these columns.
+        segment="" if re.match(r"[\d.]{2}", rest[17:]) else rest[18:22].strip(),
         entity=chain,
         record=text[:6],
         name=name,

@@ -53,12 +53,17 @@ def choose(structure: Structure, wanted: str | None) -> Choice:
     if wanted in structure.chain_ids and len(own := _under_id(structure, wanted)) == 1:
         return own[0]
     choices = protein_chains(structure)
+    # What is missing may well be in the part of the file that was not read.
+    where, advice = "", ""
+    if skipped := structure.skipped:
+        where = f" {skipped.read}"
+        advice = " The atoms after that are skipped. To use them, save them as a file of their own."
     if not choices:
-        raise AssemblyError("It has no protein chain. Name another file.")
+        raise AssemblyError(f"It has no protein chain{where}.{advice or ' Name another file.'}")
     if wanted is None:
         if len(choices) == 1:
             return choices[0]
-        raise _refusal("It has several protein chains", choices)
+        raise _refusal(f"It has several protein chains{where}", choices, advice)
     named = _own_segments(structure, choices) | {choice.name: choice for choice in choices}
     if all(name in named for name in wanted.split("+")):
         return _joined(wanted, [named[name] for name in wanted.split("+")])
@@ -66,10 +71,13 @@ def choose(structure: Structure, wanted: str | None) -> Choice:
     sharing = sharing or [choice for choice in choices if wanted and choice.segment == wanted]
     if len(sharing) > 1:
         label = f"the id {wanted}" if wanted else "no id"
-        raise _refusal(f"Several protein chains have {label}", sharing)
+        raise _refusal(f"Several protein chains have {label}{where}", sharing, advice)
     if wanted in structure.chain_ids:
-        raise _refusal(f"Chain {wanted or 'without an id'} is not a protein", choices)
-    raise _refusal(f"It has no chain {wanted!r} among the author's ids", choices)
+        raise _refusal(
+            f"Chain {wanted or 'without an id'} is not a protein{where}", choices, advice
+        )
+    among = " among the author's ids" if structure.has_other_ids else ""
+    raise _refusal(f"It has no chain {wanted!r}{among}{where}", choices, advice)
 
 
 def _under_id(structure: Structure, chain_id: str) -> list[Choice]:
@@ -109,9 +117,10 @@ def _joined(name: str, parts: list[Choice]) -> Choice:
     return replace(first, name=name, resolved=resolved, siblings=siblings)
 
 
-def _refusal(problem: str, choices: list[Choice]) -> AssemblyError:
+def _refusal(problem: str, choices: list[Choice], advice: str) -> AssemblyError:
     shown = listing(map(_described, choices), MOST_CHOICES_SHOWN)
-    message = f"{problem}. Choose from {shown}, as in {shlex.quote(f'FILE:{choices[0].name}')}."
+    example = shlex.quote(f"FILE:{choices[0].name}")
+    message = f"{problem}.{advice} Choose from {shown}, as in {example}."
     for a, b in pairwise(choices):
         if a.chain_id == b.chain_id:
             return AssemblyError(
