@@ -1,8 +1,7 @@
 """Decide where each mask and index of a step comes from."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -16,11 +15,14 @@ from biotorch_assembly.assembly.sources import (
     Bernoulli,
     Combined,
     Named,
+    Not,
     Outer,
     Source,
     Window,
     WindowWithin,
+    terms_of,
 )
+from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.ops.signature import Options, Signature, Spec
 
 _SOURCE: TypeAdapter[Source] = TypeAdapter(AnySource, config={"defer_build": True})
@@ -78,12 +80,16 @@ class _Mask:
         limit = self._limit(sources) if narrows else None
         if self.spec.dropout and isinstance(source, Bernoulli) and source.keep is None:
             return replace(self._dropout(source), key=nearest.key, limit=limit)
-        return replace(self._bound(nearest), own=own, inherited=inherited, limit=limit)
+        binding = replace(self._bound(nearest), own=own, inherited=inherited, limit=limit)
+        _refuse_widening(binding)
+        return binding
 
     def _limit(self, sources: Sequence[ScopedSource]) -> Binding | None:
         """The inputs' own mask: what a pipeline around the source makes of one, or the tensor."""
         for number, scoped in enumerate(sources[1:], 1):
-            if masks := list(_from_masks(scoped.source)):
+            if masks := [
+                term for term in terms_of(scoped.source) if isinstance(term, Named | Outer)
+            ]:
                 source = Combined.model_construct(source="and", of=masks) if masks[1:] else masks[0]
                 return self.bind([scoped._replace(source=source), *sources[number + 1 :]])
         if self.is_supplied:
@@ -132,13 +138,29 @@ class _Mask:
         return Binding(source, self.spec, values, key, draw_name=key)
 
 
-def _from_masks(source: Source) -> Iterator[Any]:
-    """The terms of a source that state a mask of the inputs, and so may tell its padding."""
-    if isinstance(source, Named | Outer):
-        yield source
-    elif isinstance(source, Combined) and source.source == "and":
-        for term in source.of:
-            yield from _from_masks(term)
+def _refuse_widening(binding: Binding) -> None:
+    """Within the inputs' own mask, its `not` is empty and an `or` with it changes nothing."""
+    limit, inherited = binding.limit, binding.inherited
+    if not limit or not isinstance(limit.source, Named):
+        return
+
+    def is_own(source: Source) -> bool:
+        if isinstance(source, Auto):
+            return (
+                inherited is not None and inherited.values == limit.values and not inherited.limit
+            )
+        return isinstance(source, Named) and binding.values[source.of] in limit.values.values()
+
+    for term in terms_of(binding.source):
+        operands = (
+            [term.of] if isinstance(term, Not) else term.of if isinstance(term, Combined) else []
+        )
+        if any(map(is_own, operands)):
+            raise AssemblyError(
+                f"{binding.key} can only remove entries from the inputs' {limit}, so its "
+                f"`{term.source}` of that mask cannot take effect. Save the mask under another "
+                "name, and use that name in the source."
+            )
 
 
 def _masks_of_window(masks: Sequence[_Mask], bound: Mapping[str, Binding]) -> dict[str, Binding]:
@@ -149,10 +171,11 @@ def _masks_of_window(masks: Sequence[_Mask], bound: Mapping[str, Binding]) -> di
             continue
         own = mask.bind([])
         indices = (m for m in masks if m.spec.kind == "index" and m.spec.axes == mask.spec.axes)
-        if index := next((m.bind([]) for m in indices if m.is_supplied), None):
-            (index_name,), (mask_name,) = index.values, own.values
-            source = WindowWithin(**window.source.model_dump(), index=index_name, mask=mask_name)
-            own = replace(window, source=source, values={**index.values, **own.values})
+        index = next((m.bind([]).values for m in indices if m.is_supplied), {})
+        source = WindowWithin(
+            **window.source.model_dump(), mask=next(iter(own.values)), index=next(iter(index), None)
+        )
+        own = replace(window, source=source, values={**index, **own.values})
         binding = bound[mask.name]
         if not isinstance(binding.source, All | Named):
             narrowed[mask.name] = replace(binding, limit=own)

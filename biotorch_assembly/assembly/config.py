@@ -81,7 +81,7 @@ def _restored_step(
     values: dict[str, Any],
     steps: Mapping[str, Step],
     chosen: frozenset[str],
-    implied: frozenset[str],
+    implied: frozenset[str] = frozenset(),
 ) -> Step:
     op = all_ops()[values["op"]] if "op" in values else None
     fields = (op_fields(op) if op else PipelineFields).model_validate(values)

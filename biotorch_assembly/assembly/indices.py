@@ -7,8 +7,8 @@ from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.ops.axes import Axes
 from biotorch_assembly.ops.signature import Signature, Tensors
 
-# Alphabets of residues differ by this many letters, such as unknown and gap.
-EXTRA_TYPES = 2
+# From the amino acids alone to alphabets with gaps, nucleotides and a language model's tokens.
+ALPHABET_SIZES = range(20, 34)
 
 
 def require_usable_indices(signature: Signature, axes: Axes, tensors: Tensors) -> None:
@@ -16,10 +16,15 @@ def require_usable_indices(signature: Signature, axes: Axes, tensors: Tensors) -
         if not (spec.into and (mask := spec.in_range_where)):
             continue
         index, (count,) = tensors[name].long(), axes.lengths(spec.into)
-        if count and spec.into.isdigit() and _is_one_hot(index, count):
+        if spec.into.isdigit() and _is_one_hot(index):
             raise AssemblyError(
                 f"{name} {list(index.shape)} is one-hot, but must hold each residue's type as a "
                 f"number, as [{spec.axes}]. Save {name}.argmax(-1)."
+            )
+        if not count and index.masked_fill(~_real(tensors[mask], index.ndim), 2).min() == 1:
+            raise AssemblyError(
+                f"{name} starts at 1, but must count from 0. If the first entry is meant to stay "
+                f"empty, declare the size of axis {spec.into}, such as num_tokens."
             )
         outside = (index < 0) | (index >= count) if count else index < 0
         if outside.any() and (outside := outside & _real(tensors[mask], index.ndim)).any():
@@ -37,7 +42,7 @@ def _real(mask: Tensor, rank: int) -> Tensor:
     return mask if mask.ndim == rank else any_kept(mask, -1)
 
 
-def _is_one_hot(index: Tensor, types: int) -> bool:
-    if index.shape[:-1].numel() == 1 or abs(index.shape[-1] - types) > EXTRA_TYPES:
+def _is_one_hot(index: Tensor) -> bool:
+    if index.shape[:-1].numel() == 1 or index.shape[-1] not in ALPHABET_SIZES:
         return False
     return bool(index.min() == 0 and index.sum(-1).max() == 1)

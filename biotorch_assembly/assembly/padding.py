@@ -17,7 +17,7 @@ from biotorch_assembly.assembly.program import (
     Padding,
     Value,
 )
-from biotorch_assembly.assembly.sources import MsaColumns, Named
+from biotorch_assembly.assembly.sources import MsaColumns, Named, terms_of
 from biotorch_assembly.ops.axes import ANY_AXES
 
 
@@ -57,9 +57,9 @@ def _pad_pair_like_msa(calls: Sequence[Call]) -> None:
         for call in calls
         if isinstance(binding := call.masks.get("msa_mask"), Binding)
         for part in binding.parts()
-        if isinstance(part.source, Named)
-        for value in part.values.values()
-        if value.header and len(value.header.shape) == 3
+        for term in terms_of(part.source)
+        if isinstance(term, Named)
+        if (value := part.values[term.of]).header and len(value.header.shape) == 3
     }
     if len(msa_masks) != 1 or len(calls) == 1:
         return

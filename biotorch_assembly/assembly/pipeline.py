@@ -139,6 +139,11 @@ class Pipeline(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_plans": {}}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "seed" in state:  # As release 0.3 pickled it.
+            self.seed = vars(self).pop("seed")
+
 
 def _headers(tensors: Mapping[str, Tensor]) -> Headers:
     if not isinstance(tensors, Mapping):

@@ -8,7 +8,7 @@ name survives casting and averaging.
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -72,15 +72,23 @@ def is_option(name: str) -> bool:
 
 def options_of_usual_step(name: str, step: Step) -> Options:
     """What a step of that name is in the shipped trunk, for a file that states no options."""
-    usual = read_document(pipeline_configs()["pair_trunk"])[0]["steps"].get(name, {})
+    usual = _trunk_steps().get(name, {})
     is_alike = step.op and usual.get("op") == step.op.name
     return {key: usual[key] for key in step.options if key in usual and is_alike}
 
 
+@cache
+def _trunk_steps() -> dict[str, Options]:
+    return read_document(pipeline_configs()["pair_trunk"])[0]["steps"]
+
+
 def keep_options(module: nn.Module, step: Step, like: Tensor) -> None:
-    """Put into the module's `state_dict` the options that the user set or a checkpoint implied."""
-    options = model_options(step)
-    for key in sorted(options.keys() & (step.chosen | step.implied)):
+    """Put into the module's `state_dict` each option that was set, implied or is no default."""
+    options, fields = model_options(step), step.op.option_fields if step.op else {}
+    unusual = {key for key, (_, default) in fields.items() if step.options[key] != default}
+    by_name = options_of_usual_step(f".{step.key}".split(".")[-2], step)
+    unusual |= {key for key, value in by_name.items() if options[key] != value}
+    for key in sorted(options.keys() & (step.chosen | step.implied | unusual)):
         module.register_buffer(f"{key}={_encoded(options[key])}", like.new_empty(0))
     module.register_load_state_dict_pre_hook(partial(_compare_options, options, step.chosen))
 

@@ -278,20 +278,27 @@ class Window(Source):
 class WindowWithin(Window):
     """A window's mask, without the keys that the inputs' own mask excludes in slots of its own."""
 
-    index: str
     mask: str
+    index: str | None = None
+    """Without one, the mask's slots are a window around each atom too."""
 
     def build(self, target: Target) -> Tensor:
-        index, own = target.tensors[self.index], target.tensors[self.mask]
-        batch, atoms, slots = target.shape
-        if own.shape != index.shape or own.shape[:-1] != (batch, atoms):
+        own, (batch, atoms, slots) = target.tensors[self.mask], target.shape
+        if self.index:
+            offset = target.tensors[self.index].long()
+            fits = offset.shape == own.shape
+        else:
+            offset = torch.arange(own.shape[-1], device=own.device) - own.shape[-1] // 2
+            fits = own.shape[-1] % 2 == 1
+        if not fits or own.shape[:-1] != (batch, atoms):
+            rule = f"like {self.index}" if self.index else "with an odd K, as a window has"
             raise AssemblyError(
-                f"{self.mask} {list(own.shape)} and {self.index} {list(index.shape)} must both be "
-                f"[{batch}, {atoms}, K]."
+                f"{self.mask} {list(own.shape)} must be [{batch}, {atoms}, K], {rule}."
             )
+        offset = offset - target.count(1) if self.index else offset
         own = own if own.dtype == torch.bool else _zeros_and_ones(self.mask, own)
         # Keys outside the window go to a spare slot at either end.
-        slot = (index.long() - target.count(1) + self.radius + 1).clamp_(0, slots + 1)
+        slot = (offset + self.radius + 1).clamp_(0, slots + 1)
 
         def holds(marked: Tensor) -> Tensor:
             return own.new_zeros(batch, atoms, slots + 2).scatter_(2, slot * marked, True)
@@ -341,6 +348,15 @@ class Not(Source):
 
     def build(self, target: Target) -> Tensor:
         return ~self.of.build(target)
+
+
+def terms_of(source: Source) -> Iterator[Any]:
+    """The sources that must all hold for this one to hold."""
+    if isinstance(source, Combined) and source.source == "and":
+        for term in source.of:
+            yield from terms_of(term)
+    else:
+        yield source
 
 
 def _from_word(value: Any) -> Any:

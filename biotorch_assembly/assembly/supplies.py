@@ -147,7 +147,11 @@ class Supplies:
             if sets := named.sets_for(step):
                 own, in_set, note = _in_one_set(step, named, sets)
                 named = named if note else in_set  # The user's choice holds for inner steps too.
-            if supply := self._supply(own, in_set):
+            try:
+                supply = self._supply(own, in_set)
+            except AssemblyError as error:
+                raise AssemblyError(f"{error} {note}".strip()) from None
+            if supply:
                 self.by_step[step.key], covered = supply, True
                 self.notes += filter(None, [note])
         for inner in step.steps.values():

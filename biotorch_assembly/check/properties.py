@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, product
 from random import Random
 from typing import get_args
 
@@ -140,14 +140,20 @@ def _other_sizes(mode: Mode) -> Recipes:
 @_property
 def _large(mode: Mode) -> Recipes:
     op, signature = mode.op, mode.signature
-    _batch, *others = mode.sizes
-    for axis in (axis for axis in others if axis not in sizes.widths(signature)):
-        large, tracked = (
+    batch, *others = mode.sizes
+    positions = [axis for axis in others if axis not in sizes.widths(signature)]
+    forward = replace(mode.base, tracked=())
+    for axis in positions:
+        tracked, large, whole = (
             sizes.one_long(op, signature, mode.sizes, axis, lengths)
-            for lengths in (sizes.LARGE, sizes.LARGE_WITH_GRADIENTS)
+            for lengths in (sizes.LARGE_WITH_GRADIENTS, sizes.LARGE, sizes.WHOLE_TILES)
         )
-        yield replace(mode.base, sizes=tracked)
-        yield replace(mode.base, sizes=large, masks="full", dtype=torch.float32, tracked=())
+        yield replace(mode.base, sizes={**tracked, batch: mode.sizes[batch]})
+        yield replace(forward, sizes=large, dtype=torch.float32)
+        yield replace(forward, sizes=whole, masks="full")
+    for pair in combinations(positions, 2):
+        if both := sizes.all_long(op, signature, mode.sizes, pair):
+            yield replace(forward, sizes=both)
 
 
 @_property

@@ -16,6 +16,9 @@ LONG = {1: 263, 2: 67, 3: 19}
 LARGE = {1: 1031, 2: 263, 3: 263}
 # Autograd keeps many tensors of N³ entries, so their gradients stop past a tile of 128.
 LARGE_WITH_GRADIENTS = LARGE | {3: 131}
+# A kernel whose last tile is full takes a path of its own.
+WHOLE_TILES = {1: 1024, 2: 256, 3: 128}
+MAX_ELEMENTS = 1 << 24
 
 
 def terms(spec: Spec, sizes: Sizes) -> list[str]:
@@ -82,6 +85,16 @@ def one_long(
     repeats = min(power(signature, axis), max(lengths))
     batch = {next(iter(axes)): 1} if repeats > 1 else {}
     return fitted(op, {**uniform(op, axes, 2), **batch, axis: lengths[repeats]})
+
+
+def all_long(op: Op, signature: Signature, axes: Sizes, long: Iterable[str]) -> Sizes | None:
+    """These axes all past a tile of 128, if no tensor then gets too large."""
+    sizes = fitted(
+        op, {**uniform(op, axes, 2), **dict.fromkeys(long, min(LARGE_WITH_GRADIENTS.values()))}
+    )
+    specs = [*signature.inputs.values(), *signature.outputs.values()]
+    known = (spec for spec in specs if set(axes_in([spec])) <= sizes.keys())
+    return sizes if all(math.prod(shape(spec, sizes)) <= MAX_ELEMENTS for spec in known) else None
 
 
 def widths(signature: Signature) -> list[str]:

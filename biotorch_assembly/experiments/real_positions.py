@@ -1,7 +1,9 @@
 """Which entries of a run's outputs are not padding, so that statistics can leave the rest out."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +12,8 @@ from biotorch_assembly.assembly.padding import padding_by
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.assembly.program import Add, Binding, Call, Clear, Instruction, State, Value
 from biotorch_assembly.compute.masking import any_kept
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.axes import Axes
+from biotorch_assembly.ops.signature import PADDING_MASKS, Tensors
 
 CHUNK = 1 << 18
 
@@ -81,7 +84,7 @@ class RealPositions:
         masks = {
             name: padding_by(call, name).build(shapes[name], self._state)
             for name in call.masks
-            if name in paddings or inputs[name].real or inputs[name].short_axes
+            if name in paddings or (inputs[name].kind == "mask" and name.endswith(PADDING_MASKS))
         }
         padded = masks | {n: real[v] for n, v in _unmasked(call).items() if v in real}
         lines = [
@@ -92,11 +95,11 @@ class RealPositions:
         lines += self._lines_of_targets(call, masks)
         found = {}
         for name in call.wanted:
-            spec, shape = call.signature.results[name], shapes[f"result.{name}"]
+            spec = call.signature.results[name]
             if spec.padding in masks and not _is_absent(call, spec.padding):
                 parts = [masks[spec.padding][..., None]]
             else:
-                parts = list(_spread(lines, call.axes.terms(spec.axes) or [], shape))
+                parts = list(_spread(lines, call.axes, spec.axes))
             if parts:
                 found[call.results[name]] = reduce(torch.logical_and, parts)
         return found
@@ -140,24 +143,48 @@ def _is_absent(call: Call, mask: str) -> bool:
 
 
 def _lines(terms: Sequence[str], mask: Tensor) -> Iterator[_Line]:
-    long = [dim for dim in range(1, mask.ndim) if mask.shape[dim] > 1]
-    for dim in long:
+    if not terms:
+        return
+    if len(terms) == 1 or terms[0] in ("T", "S", *terms[1:]):  # It has no batch axis.
+        terms, mask = ["", *terms], mask[None]
+    for dim in (dim for dim in range(1, mask.ndim) if mask.shape[dim] > 1):
         # A residue that no template covers is still real: only a pair's own mask says otherwise.
         if terms.count(terms[dim]) == 1 or terms[1] == terms[dim]:
             others = [other for other in range(1, mask.ndim) if other != dim]
             yield terms[0], terms[dim], any_kept(mask, *others) if others else mask
 
 
-def _spread(lines: Sequence[_Line], terms: list[str], shape: torch.Size) -> Iterator[Tensor]:
-    """Each line along each axis of its name. The batch may be folded, as in `B*T`."""
-    outer = terms[0].split("*") if terms else []
+def _spread(lines: Sequence[_Line], axes: Axes, pattern: str) -> Iterator[Tensor]:
+    """Each line along each axis of its name, also within a product such as `B*T`."""
+    terms = axes.terms(pattern) or []
+    factors = [(dim, name) for dim, term in enumerate(terms) for name in term.split("*")]
+    names = [name for _, name in factors]
     for batch, axis, line in lines:
-        if outer == [batch, axis]:
-            yield line.reshape(-1, *[1] * (len(shape) - 1))
-        is_batched = batch in (*terms[:1], *outer[:1])
-        for dim in (dim for dim, term in enumerate(terms) if term == axis and is_batched):
-            rows = line if len(line) == 1 else line.repeat_interleave(shape[0] // len(line), 0)
-            yield rows.reshape([len(rows), *(-1 if d == dim else 1 for d in range(1, len(shape)))])
+        for place in (place for place, name in enumerate(names) if name == axis):
+            shape = [1] * len(names)
+            shape[place], values = line.shape[1], any_kept(line, 0)
+            if batch in names or batch == terms[0]:
+                # A batch that is itself a product, as that of folded templates, keeps its axis.
+                at = names.index(batch) if batch in names else 0
+                shape[at], values = len(line), line if at < place else line.T
+            if (merged := _merged(values.reshape(shape), factors, axes)) is not None:
+                yield merged
+
+
+def _merged(mask: Tensor, factors: Sequence[tuple[int, str]], axes: Axes) -> Tensor | None:
+    """With an axis per term in place of one per factor. None if a factor's length is unknown."""
+    full, shape = [], []
+    for dim in dict.fromkeys(dim for dim, _ in factors):
+        places = [place for place, (own, _) in enumerate(factors) if own == dim]
+        lengths: list[Any] = [mask.shape[place] for place in places]
+        names = "*".join(factors[place][1] for place in places)
+        if 1 < math.prod(lengths) != axes.lengths(names)[0] and len(places) > 1:
+            lengths = axes.lengths(names.replace("*", " "))
+        if None in lengths:
+            return None
+        full += lengths
+        shape.append(math.prod(lengths))
+    return mask.expand(full).reshape(shape)
 
 
 def real_chunks(tensor: Tensor, real: Tensor | None) -> Iterator[Tensor]:

@@ -119,11 +119,12 @@ class StoredRun:
     manifest: Manifest
 
     def outputs(self) -> TensorFile:
-        records = self.manifest.outputs.values()
-        if any(record.real_elements is None for record in records):  # Before release 0.4.
-            return TensorFile(self.folder / OUTPUTS)
-        is_padded = any(record.real_elements != math.prod(record.shape) for record in records)
-        real = dict(TensorFile(self.folder / REAL)) if is_padded else {}
+        """With their masks, unless those were deleted or a release before 0.4 stored none."""
+        real: dict[str, Tensor] | None = None
+        if all(r.real_elements == math.prod(r.shape) for r in self.manifest.outputs.values()):
+            real = {}
+        elif (self.folder / REAL).exists():
+            real = dict(TensorFile(self.folder / REAL))
         return TensorFile(self.folder / OUTPUTS, real)
 
     def intact_outputs(self) -> TensorFile:
@@ -154,7 +155,8 @@ def open_run(path: Path) -> StoredRun:
 
 def open_tensors(path: Path) -> TensorFile:
     """A tensor file, or the outputs of a run."""
-    return open_run(path).outputs() if names_run(path) else TensorFile(path)
+    has_masks = path.name == OUTPUTS and all(path.with_name(n).exists() for n in (MANIFEST, REAL))
+    return open_run(path).outputs() if has_masks or names_run(path) else TensorFile(path)
 
 
 def names_run(path: Path) -> bool:

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Literal
@@ -142,6 +142,11 @@ def make_way(config: Config, folder: Path) -> bool:
             shutil.rmtree(staging)
         if not holds_result(folder):
             return False
+        if _is_other_json(folder / MANIFEST):
+            raise AssemblyError(
+                f"{folder / MANIFEST} is not the manifest of a run, and this job needs its folder. "
+                "Rename the folder, or choose another out."
+            )
         plan = plan_run(config)
         if _still_holds(plan, folder):
             return True
@@ -184,10 +189,19 @@ def supersede_overviews(out: Path) -> None:
         supersede(out / REPORT)
 
 
+def _is_other_json(manifest: Path) -> bool:
+    """One of ours that is damaged does not parse, or still has its version."""
+    with suppress(OSError, ValueError, RecursionError):
+        stored = json.loads(manifest.read_bytes())
+        return not isinstance(stored, dict) or "format_version" not in stored
+    return False
+
+
 def _still_holds(plan: Plan, folder: Path) -> bool:
     try:
         run = open_run(folder)
-        run.intact_outputs()
+        if run.intact_outputs().real is None:
+            return False
     except AssemblyError:
         return False
     then, now, settings = run.manifest.config, recorded_config(plan), plan.config.settings

@@ -87,11 +87,12 @@ def _expanded_size(node: yaml.Node, known: dict[int, int]) -> int:
 
 def _yaml_number(loader: yaml.SafeLoader, node: Any) -> int | float | str:
     """YAML 1.1 reads 010 as 8, and 1:30 as 90."""
-    if ":" in node.value:
-        return node.value
+    text = loader.construct_scalar(node)
+    if ":" in text:
+        return text
     if node.tag.endswith("float"):
         return loader.construct_yaml_float(node)
-    digits = node.value.replace("_", "")
+    digits = text.replace("_", "")
     return int(digits, 0 if re.search("[box]", digits) else 10)
 
 

@@ -16,6 +16,10 @@ Kind = Literal["float", "mask", "index"]
 Epsilon = Annotated[float, Field(gt=0, description="Added inside the root of each norm.")]
 Bias = Annotated[bool, Field(description="Whether the projections have biases.")]
 
+STACK_MASKS = ("template_mask", "msa_mask")
+PADDING_MASKS = (*STACK_MASKS, "pair_mask", "valid")
+"""How the names of masks end that tell padding, whatever an op declares."""
+
 ARGUMENT_KINDS: dict[str, Kind] = {
     "activations": "float",
     "parameters": "float",
@@ -71,10 +75,15 @@ def signature(**groups: Mapping[str, str | Spec]) -> "Signature":
     return Signature(inputs, **specs)
 
 
+def _is_batch_then_stack(terms: list[str]) -> bool:
+    is_second = len(terms) > 1 and terms[0] != "..." and terms.count(terms[1]) == 1
+    return is_second and {"T", "S"}.isdisjoint([terms[0], *terms[2:]])
+
+
 def _by_convention(name: str, spec: Spec) -> Spec:
     """The field's usual masks mean the same in every op, a user's too."""
     terms = spec.axes.split()
-    if name.endswith(("template_mask", "msa_mask")) and len(terms) > 1 and terms[0] != "...":
+    if name.endswith(STACK_MASKS) and _is_batch_then_stack(terms):
         return replace(spec, short_axes=spec.short_axes or " ".join(terms[:2]))
     if name == "pair_mask" and len(terms) == 3 and terms[1] == terms[2]:
         return replace(spec, real=spec.real or real_pairs)

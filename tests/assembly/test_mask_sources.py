@@ -273,6 +273,17 @@ def test_a_source_only_narrows_the_valid_atoms():
     assert_identical(got.any(-1), valid)
 
 
+@pytest.mark.parametrize(
+    "source", [{"source": "not", "of": "pair_mask"}, {"source": "or", "of": ["auto", NEAR]}]
+)
+def test_a_source_that_could_only_widen_the_inputs_mask_is_refused(source):
+    own = REAL[:, :, None] & REAL[:, None]
+    assert "can only remove entries" in refusal(usable, {"pair_mask": source}, pair_mask=own)
+    assert_identical(
+        usable({"pair_mask": {"source": "not", "of": "x"}}, x=~own), usable({}, pair_mask=own)
+    )
+
+
 def test_a_band_asks_about_a_residue_mask_that_no_step_reads():
     message = refusal(usable, {"pair_mask": NEAR, "template_mask": "all"}, residue_mask=REAL)
     assert "{source:and,of:[{source:outer,of:residue_mask},{source:band,max:1}]}" in message
@@ -289,4 +300,5 @@ def test_a_window_switches_on_no_key_that_the_inputs_exclude(name):
     }
     key = atom + torch.arange(-2, 3)
     expected = (key >= 0) & (key < 7) & (key != atom + 1)
-    assert_identical(model(model.load_inputs() | own)["attention"][0, 0] > 0, expected)
+    for masks in (own, {"window_mask": (torch.arange(-3, 4) != 1).expand(1, 7, 7)}):
+        assert_identical(model(model.load_inputs() | masks)["attention"][0, 0] > 0, expected)

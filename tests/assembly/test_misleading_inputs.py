@@ -55,7 +55,13 @@ def test_an_index_out_of_range_is_refused_except_at_padding(config, index, mask,
     assert_identical(model(padded), model(padded | {index: tensors[index] * real}))
 
 
-@pytest.mark.parametrize("width", [20, 21, 22])
+def test_tokens_that_count_from_one_are_refused_also_where_nothing_tells_their_number():
+    tensors = {"atom": torch.ones(1, 4, 3), "atom_to_token": torch.tensor([[1, 1, 2, 3]])}
+    assert "starts at 1" in refusal(random_model("token_pooling", channels=3), tensors)
+    assert not random_model("token_pooling", channels=3, num_tokens=4)(tensors)["token"][0, 0].any()
+
+
+@pytest.mark.parametrize("width", [20, 21, 22, 32])
 def test_a_one_hot_sequence_is_no_batch_of_proteins(width):
     model = random_model("sequence_pair_embedding")
     aatype = torch.arange(59) % 20
@@ -96,6 +102,16 @@ def test_an_own_ops_template_mask_takes_what_ours_take(own_op, axes):
     )
     tensors = {"template": torch.ones(1, 4, 3, 3, 2), "template_mask": torch.tensor([[1, 0, 1, 1]])}
     assert model(tensors)["kept"].tolist() == [[1, 0, 1, 0]]
+
+
+@pytest.mark.parametrize("axes", ["B N N T", "T N N", "B N T"])
+def test_first_never_selects_along_another_axis_than_the_templates(own_op, axes):
+    declaration = signature(
+        activations={"x": axes}, masks={"template_mask": axes}, outputs={"y": axes}
+    )
+    own_op(declaration, lambda activations, masks: activations["x"])
+    masks = {"template_mask": {"source": "first", "count": 1}}
+    assert "selects templates" in refusal(random_model, {"op": "mine", "masks": masks})
 
 
 @pytest.mark.parametrize("name", [*pipeline_configs(), *op_configs()])

@@ -114,6 +114,14 @@ def test_the_amount_of_padding_changes_no_real_position(told_by, masks):
     )
 
 
+def test_an_msa_mask_within_a_source_pads_the_pair_too():
+    source = {"source": "and", "of": ["mine", {"source": "first", "count": 6}]}
+    model = random_model("msa_to_pair")
+    tensors = model.load_inputs()
+    got = random_model("msa_to_pair", masks={"msa_mask": source})(tensors | {"mine": MSA_MASK})
+    assert_identical(got, model(tensors | {"msa_mask": MSA_MASK, "pair_mask": PAIR_MASK}))
+
+
 def test_a_steps_source_keeps_the_padding_that_its_pipeline_derives():
     band, padding = {"source": "band", "max": 4}, {"source": "outer", "of": "real"}
     steps = {"tri_att_start": {"masks": {"pair_mask": band}}}

@@ -37,7 +37,7 @@ def saved(model, file):
 def test_the_file_decides_the_depth_unless_the_config_takes_fewer(fields, sets, note):
     model = assemble({"pipeline": "pair_trunk", "weights": TRUNK, **fields})
     expected = {name: tensor for name, tensor in load_file(TRUNK).items() if int(name[0]) < sets}
-    assert_identical(dict(model.state_dict()), under("0." * ("shared" in fields), expected))
+    assert_identical(dict(model.named_parameters()), under("0." * ("shared" in fields), expected))
     notes = [line for line in model.notes(model.load_inputs()) if TRUNK.name in line]
     assert [note in line for line in notes] == [True] * bool(note)
 
@@ -69,7 +69,7 @@ def test_a_steps_own_file_wins_beside_the_pipelines(tmp_path):
     other = assemble(MODEL, weights="random")
     file = saved(other, tmp_path / "w.safetensors")
     model = assemble(MODEL, weights=file, steps={"trunk": {"weights": TRUNK}})
-    assert_identical(under("trunk.", model.state_dict()), load_file(TRUNK))
+    assert_identical(under("trunk.", dict(model.named_parameters())), load_file(TRUNK))
     assert_identical(*(under("templates.", each.state_dict()) for each in (model, other)))
     assert_mentions(" ".join(model.notes(model.load_inputs())), "Not used from", "trunk.0.")
 
@@ -150,5 +150,5 @@ def test_a_step_without_parameters_is_told_to_name_its_own():
 @pytest.mark.parametrize("name", [*pipeline_configs(), *op_configs()])
 def test_random_parameters_fit_the_random_inputs(name):
     planned = plan_run(load_config(name, {"inputs": "random", "weights": "random"})).parameters
-    drawn = random_model(name).state_dict()
+    drawn = dict(random_model(name).named_parameters())
     assert {n: t.shape for n, t in drawn.items()} == {n: v.shape for n, v in planned.items()}

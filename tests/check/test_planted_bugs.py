@@ -39,6 +39,10 @@ BUGS = {
         "columns past 256 dropped": (USABLE, f"usable[..., 256:] = False; {USABLE}"),
         "templates past 1024 dropped": (USABLE, f"usable[:, 1024:] = False; {USABLE}"),
         "mask ignored past 128": (USABLE, f"usable[:, :, 128:] = True; {USABLE}"),
+        "mask ignored past 256": (USABLE, f"usable[:, :, 256:] = True; {USABLE}"),
+        "first item past 128": (USABLE, f"usable[1:, :, 128:] = usable[:1, :, 128:]; {USABLE}"),
+        "whole tiles": (USABLE, f"usable &= usable.shape[2] % 64 != 0; {USABLE}"),
+        "two long axes": (USABLE, f"usable[:, 128:, 128:] = False; {USABLE}"),
         "no gradient past 128": (
             RETURN,
             f"update = torch.cat([update[:, :128], update[:, 128:].detach()], 1); {RETURN}",

@@ -438,6 +438,12 @@ MONOMER = ["tri_att_start", "tri_att_end", "tri_mul_out", "tri_mul_in", "transit
 MULTIMER = ["tri_mul_out", "tri_mul_in", "tri_att_start", "tri_att_end", "transition"]
 
 
+def side_by_side():
+    stack = under(STACK, EMBEDDER.weights)
+    both = {"a": fused(stack), "b": stack}
+    return {f"{key}.{name}": x for key in both for name, x in both[key].items()}
+
+
 def whole_multimer(wrapper):
     """Versions 1 and 2 have the monomer's names in the stack, but another embedder."""
     weights = {STACK + name: x for name, x in under(STACK, EMBEDDER.weights).items()}
@@ -455,6 +461,8 @@ def whole_multimer(wrapper):
         (whole_multimer(""), {"steps": {"blocks": {"order": MONOMER}}}, MONOMER),
         (under(STACK, EMBEDDER.weights), {}, MONOMER),
         (fused(EMBEDDER.weights), {}, MONOMER),
+        (side_by_side(), {"prefix": "a"}, MULTIMER),
+        (side_by_side(), {"prefix": "b"}, MONOMER),
     ],
 )
 def test_a_template_stack_runs_in_its_models_order(weights, keys, order, saved, tmp_path):
@@ -488,8 +496,10 @@ def test_a_run_in_the_multimers_order_says_so_and_replays(saved, run, cli):
     assert "Choose from: tri_att_start" in cli(*words, "steps.blocks.order=[a]").error
 
 
-def test_a_template_block_is_not_taken_for_a_block_of_the_evoformer():
-    keys = {"weights": EMBEDDER.file("weights"), "prefix": f"{STACK}blocks.0"}
+@pytest.mark.parametrize("start", [STACK, ""])
+def test_a_template_block_is_not_taken_for_a_block_of_the_evoformer(start, saved):
+    weights = {start + name: x for name, x in under(STACK, EMBEDDER.weights).items()}
+    keys = {"weights": saved(weights), "prefix": f"{start}blocks.0"}
     assert "has no block" in refusal(assemble, "openfold_pair_stack", **keys)
 
 

@@ -59,12 +59,27 @@ def test_one_step_of_a_saved_pipeline_keeps_its_options(tmp_path):
         assert_identical(assemble("triangle_attention", **keys)(tensors), model(tensors))
 
 
+def test_options_that_a_shipped_pipeline_sets_stay_with_its_step(tmp_path):
+    model = random_model("pair_trunk", outputs=["0.tri_mul_in.update"], steps={"tri_mul_out": None})
+    save_file(model.get_submodule("0.tri_mul_in").state_dict(), tmp_path / "w")
+    tensors = model.load_inputs()
+    got = assemble("triangle_multiplication", weights=tmp_path / "w")(tensors)["update"]
+    assert_identical(got, model(tensors)["0.tri_mul_in.update"])
+
+
 def test_a_trunks_step_is_known_by_its_name_in_a_file_without_options(tmp_path):
     trunk = EXAMPLES / "trunk.safetensors"
     save_file(under("1.tri_mul_in.", load_file(trunk)), tmp_path / "w")
     expected = assemble("triangle_multiplication", weights=tmp_path / "w", direction="incoming")
     got = assemble("triangle_multiplication", weights=trunk, prefix="1.tri_mul_in")
     assert_identical(got(got.load_inputs()), expected(got.load_inputs()))
+
+
+def test_an_own_step_under_such_a_name_keeps_its_own_direction(tmp_path):
+    model = random_model({"steps": {"tri_mul_in": {"op": "triangle_multiplication"}}})
+    save_file(model.state_dict(), tmp_path / "w")
+    got = assemble("triangle_multiplication", weights=tmp_path / "w", prefix="tri_mul_in")
+    assert_identical(got(model.load_inputs()), model(model.load_inputs()))
 
 
 def test_load_state_dict_never_turns_one_model_into_another(tmp_path):

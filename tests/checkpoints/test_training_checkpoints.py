@@ -39,6 +39,15 @@ def test_prefix_chooses_among_sets_of_weights(raw, averaged, case, naming, tmp_p
     assert_mentions(notes, f"takes {raw}, and not {averaged}", f"prefix={averaged}.")
 
 
+def test_an_average_of_only_the_trained_part_is_a_set(tmp_path):
+    file = tmp_path / "w.pt"
+    raw = doubled(ATTENTION.weights) | BOLTZ.weights
+    torch.save({"state_dict": raw, "ema_state_dict": ATTENTION.weights}, file)
+    ATTENTION.assert_runs_from(file, prefix="ema_state_dict")
+    assert "not ema_state_dict" in " ".join(ATTENTION.model(weights=file).notes(ATTENTION.inputs))
+    assert "not ema_state_dict" in refusal(ATTENTION.model, weights=file, prefix="ema")
+
+
 def test_steps_named_like_sets_of_weights_are_steps(tmp_path):
     config = {"steps": {name: {"op": "transition"} for name in ("model", "ema")}}
     model = random_model(config)

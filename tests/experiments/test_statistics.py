@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from biotorch_assembly import register_op, signature
 from biotorch_assembly.experiments.manifest import STATISTICS
 from biotorch_assembly.ops.declaration import REGISTERED
 from tests.experiments.conftest import column, summary
@@ -88,6 +89,35 @@ def test_padding_is_followed_through_an_own_op(cli):
     assert found[1] == pytest.approx(found[0], abs=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("mask", "result", "arrange"),
+    [
+        ("B N N", "B N*N C", lambda x: x.flatten(1, 2)),
+        ("B N N", "B*N*N C", lambda x: x.flatten(0, 2)),
+        ("B N N", "N B N C", lambda x: x.transpose(0, 1)),
+        ("N N", "N N", lambda x: x[0, :, :, 0]),
+    ],
+)
+def test_an_own_ops_result_may_have_its_axes_in_any_arrangement(run, mask, result, arrange):
+    @register_op(
+        signature(activations={"pair": "B N N C"}, masks={"pair_mask": mask}, outputs={"y": result})
+    )
+    def arranged(activations, masks):
+        return arrange(activations["pair"])
+
+    pair, real = torch.randn(2, 6, 6, 3), outer(torch.arange(6) < torch.tensor([[4], [2]]))
+    save_file({"pair": pair, "pair_mask": real if "B" in mask else real[0]}, "x")
+    try:
+        recorded = run("op=arranged", "inputs=x").manifest["outputs"]["y"]
+    finally:
+        del REGISTERED["arranged"]
+    kept = arrange(pair)[arrange(real[..., None].expand_as(pair))]
+    assert (recorded["real_elements"], recorded["mean"]) == (
+        len(kept),
+        pytest.approx(kept.mean().item(), abs=1e-6),
+    )
+
+
 def test_what_a_reference_file_holds_at_padding_does_not_count(cli, run):
     real = outer(torch.arange(6)[None] < 4)
     save_file({"pair": torch.randn(1, 6, 6, 4), "pair_mask": real}, "x")
@@ -97,7 +127,11 @@ def test_what_a_reference_file_holds_at_padding_does_not_count(cli, run):
     cli("-m", *words, "reference=upstream", "out=s")
     distances = [float(column("s", f"update.{key}")[0]) for key in ("distance", "max_distance")]
     assert distances == pytest.approx([0.5, 0.5])
-    assert "(RMS 0.5)" in cli("diff", "a", "upstream").printed
+    for side in ("a", "a/outputs.safetensors"):
+        assert "(RMS 0.5)" in cli("diff", side, "upstream").printed
+    Path("a/real_positions.safetensors").unlink()
+    assert "counts padding" in cli("diff", "a", "upstream").printed
+    assert cli("replay", "a").code == 0
 
 
 def test_a_distance_counts_what_an_ablation_removes(cli):

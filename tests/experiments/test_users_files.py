@@ -63,10 +63,11 @@ def test_an_edited_summary_is_kept(cli):
     assert column("s", "status") == ["ok"]
 
 
-def test_a_folder_of_the_user_is_not_cleared_as_a_killed_job(cli):
-    write("s/0/INCOMPLETE/notes")
-    assert "is in the way" in cli(*SWEEP).error
-    assert Path("s/0/INCOMPLETE/notes").read_text() == "precious"
+@pytest.mark.parametrize("name", ["s/0/INCOMPLETE/notes", "s/0/manifest.json"])
+def test_a_folder_of_the_user_is_not_taken_for_an_old_job(cli, name):
+    write(name, '{"mine": 1}')
+    assert "choose another out" in cli(*SWEEP).error
+    assert contents("s/0") == {Path(name): b'{"mine": 1}'}
 
 
 def test_a_file_that_arrives_during_a_run_is_not_replaced(cli, monkeypatch):

@@ -50,6 +50,8 @@ def _diff(paths: Sequence[Path], tolerance: float | None) -> int:
     differences = list(compare_tensors(first, second, tolerance, (first.real, second.real)))
     print_table(["tensor", ""], ([each.name, str(each)] for each in differences))
     if unequal := sum(not each.acceptable for each in differences):
+        if first.real is None and second.real is None:
+            say("Neither side stores masks, so the RMS counts padding too.")
         say(f"{unequal} of {len(differences)} tensors differ.")
         return 1
     identical = all(each.identical for each in differences)

@@ -1,7 +1,7 @@
 """How published models name their tensors: a table per model, in the YAML files beside this one.
 
-In a table, `at`, `not_at`, `beside`, `stacked`, an order's `signs` and the keys of `when` and
-`renames` are regular expressions over names whose parts are joined by dots.
+In a table, `at`, `beside`, `stacked` and the keys of `when` and `renames` are regular expressions
+over names whose parts are joined by dots.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,8 +23,6 @@ class Entry:
     """The ops, or the shipped pipeline, that give upstream's result with it."""
     at: str | None = None
     """How the names of such blocks end: empty for the whole model, None if they have none."""
-    not_at: str | None = None
-    """How the names of blocks end that have the same tensors, but are of another kind."""
     unless: str | None = None
     """How the name of a tensor ends that shows the file to be of another model."""
     tensors: Mapping[str, str] = field(default_factory=dict)
@@ -39,8 +37,8 @@ class Entry:
     leaves_msa_track: bool = False
     """Whether upstream updates the pair from an MSA between these steps."""
     other_order: Mapping[str, Any] = field(default_factory=dict)
-    """The `order` in which the pipeline's `step` runs its steps, if a tensor in or beside the block
-    has one of the `signs` in its name and none has `unless`."""
+    """The `order` in which the pipeline's `step` runs its steps, if the block `holds` one tensor
+    or lies `beside` another, `unless_beside` a third."""
     options: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
     """Where the checkpoint's own config has an option or size. `key/2` halves it."""

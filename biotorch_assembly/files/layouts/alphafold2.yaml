@@ -110,7 +110,6 @@ blocks:
   pair_block:
     runs_as: [openfold_pair_stack]
     at: (evoformer_iteration|extra_msa_stack)\.\d+
-    not_at: __layer_stack_no_state\.\d+
     leaves_msa_track: true
     beside: msa_(row_attention_with_pair_bias|column_(global_)?attention|transition)|outer_product_mean
     steps:
@@ -123,7 +122,6 @@ blocks:
   pair_stack:
     runs_as: [openfold_pair_stack]
     at: evoformer_iteration|extra_msa_stack
-    not_at: __layer_stack_no_state
     leaves_msa_track: true
     steps:
       '#': [pair_block, '#']

@@ -96,13 +96,15 @@ class Block:
 
     @property
     def orders(self) -> dict[str, list[str]]:
-        """By a pipeline's path, the order of its steps where that is not the table's."""
-        orders = {}
+        """By a pipeline's path, the order of its steps, where models differ in it."""
+        orders, held = {}, self.names.headers
         for path, block in self.walk():
             if other := block.entry.other_order:
-                names = "\n".join(self.names.under(re.sub(r"[^.]+\.$", "", block.prefix)))
-                if re.search(other["signs"], names) and other["unless"] not in names:
-                    orders[f"{path}{other['step']}."] = other["order"]
+                parent = re.sub(r"[^.]+\.$", "", block.prefix)
+                has_sign = block.prefix + other["holds"] in held or parent + other["beside"] in held
+                is_other = has_sign and parent + other["unless_beside"] not in held
+                usual = [n.rpartition(".")[2] for n in block.entry.steps if ROUND in n]
+                orders[f"{path}{other['step']}."] = other["order"] if is_other else usual
         return orders
 
     @cached_property
@@ -175,10 +177,11 @@ def find_blocks(headers: Mapping[str, Header], prefix: str | None = None) -> lis
             block
             for scope in anywhere
             for entry in table.blocks.values()
-            if not _ends_with(scope, entry.at) and not _ends_with(scope, entry.not_at)
+            if not _ends_with(scope, entry.at)
             if _is_there(block := _laid_over(names, entry, scope))
         ]
-        found += expected + _best_guesses(unexpected, expected)
+        guesses = _best_guesses(unexpected, expected)
+        found += expected + [g for g in guesses if not _is_of_another(g, expected + guesses)]
     return _of_the_likeliest_model(found)
 
 
@@ -218,6 +221,16 @@ def _best_guesses(guesses: list[Block], expected: list[Block]) -> list[Block]:
         return not named and misfit(guess) == min(map(misfit, rivals))
 
     return list(filter(is_best, guesses))
+
+
+def _is_of_another(guess: Block, blocks: list[Block]) -> bool:
+    """A template stack's round has the tensors of an Evoformer's, but another order."""
+    return bool(guess.steps) and any(
+        not outer.missing
+        and guess.needed < outer.needed
+        and all(inner.entry is not guess.entry for _, inner in outer.walk())
+        for outer in blocks
+    )
 
 
 def _of_the_likeliest_model(found: list[Block]) -> list[Block]:

@@ -105,7 +105,6 @@ blocks:
   pair_block:
     runs_as: [openfold_pair_stack]
     at: pair_stack
-    not_at: template_pair_stack\.blocks\.\d+
     steps:
       tri_mul_out: [triangle_multiplication, tri_mul_out]
       tri_mul_in: [triangle_multiplication, tri_mul_in]
@@ -127,8 +126,9 @@ blocks:
     # The multimer's stack multiplies before it attends. Its version 3 has fused projections, and
     # no version has template attention.
     other_order:
-      signs: 'tri_mul_out\.linear_ab_p\.|template_pair_embedder\.dgram_linear\.'
-      unless: template_pointwise_att.
+      holds: blocks.0.tri_mul_out.linear_ab_p.weight
+      beside: template_pair_embedder.dgram_linear.weight
+      unless_beside: template_pointwise_att.mha.linear_q.weight
       step: blocks
       order: [tri_mul_out, tri_mul_in, tri_att_start, tri_att_end, transition]
     steps:

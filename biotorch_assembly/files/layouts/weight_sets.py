@@ -23,7 +23,9 @@ def weight_sets(headers: Mapping[str, Header]) -> list[str]:
             tensors[key].add((name.rpartition(".")[2], header.shape))
 
     def is_copy(key: str, model: str) -> bool:
-        return 2 * len(tensors[key] & tensors[model]) > len(tensors[key] | tensors[model])
+        """An average may cover only the part that was trained."""
+        shared = tensors[key] & tensors[model]
+        return 2 * len(shared) > min(len(tensors[key]), len(tensors[model]))
 
     usual = [key for key in USUAL_KEYS if key in tensors]
     sets = [key for key in dict.fromkeys([*usual, *tensors]) if usual and is_copy(key, usual[0])]
