@@ -47,7 +47,7 @@ def statistics(config, masks, words, cli, amount):
     arguments = ["config=c.json", f"inputs=x{amount}", "weights=random", "dtype=float64", *words]
     assert cli("-m", *arguments, "seed=0,1", f"out=s{amount}").error == ""
     endings = (*STATISTICS, "distance", "entropy")
-    return {k: float(v) for k, v in summary(f"s{amount}")[1].items() if k.endswith(endings)}
+    return {k: float(v) for k, v in summary(f"s{amount}")[-1].items() if k.endswith(endings)}
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def statistics(config, masks, words, cli, amount):
         ("msa_to_pair", ["msa_mask"], ["outputs=[msa,pair,0.msa_attention.attention]"]),
         ("sequence_weighted_msa_attention", ["msa_mask"], ["outputs=[update,sequence_weights]"]),
         ("atom_encoder_decoder", ["valid"], ["steps.pooling.num_tokens={}"]),
-        ("template_pair_features", ["template_all_atom_mask"], []),
+        ("template_pair_features", ["template_all_atom_mask"], ["unit_vectors=false,true"]),
         (
             "openfold_template_embedder",
             ["pair_mask", "template_mask"],
