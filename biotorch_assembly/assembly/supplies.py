@@ -226,7 +226,10 @@ class Supplies:
                         inner, "heads", heads.value, "the published model", usual.value
                     )
             self.must_keep_all[inner.key] = inner_block.entry.must_keep_all
-        for path, order in block.orders.items():
+        for path, (order, is_other) in block.orders.items():
+            inner = _supplied_step(step, path)
+            if inner and not is_other and "order" not in inner.chosen:
+                order = list(inner.steps)  # Any departure from the usual one is the user's own.
             said |= self._imply(step, path, {"order": order}, block.names.table.model)
         self._say_taken(step, block.label_of_part, said)
         self.notes += filter(None, [block.omission])

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from biotorch_assembly import AssemblyError, assemble
+from biotorch_assembly.files.documents import read_document
+from biotorch_assembly.files.shipped import pipeline_configs
 from tests.checkpoints.cases import CASES, Case
 from tests.checkpoints.published_files import openfold
 from tests.helpers import assert_identical, assert_mentions, refusal, under
@@ -510,3 +512,14 @@ def test_a_pair_stack_says_what_it_took_and_what_it_left(children, saved, run, c
     left = ["Left out: the MSA track", "outer_product_mean", *children]
     assert_mentions(printed, "only the pair updates (tri_mul_out, tri_mul_in,", *left)
     assert_mentions(cli("inspect", str(file)).printed, *left)
+
+
+def test_the_monomers_weights_keep_the_order_of_a_copy_that_the_user_rearranged():
+    config = read_document(pipeline_configs()["openfold_template_stack"])[0]
+    blocks = config["steps"]["blocks"]
+    blocks["steps"] = {name: blocks["steps"][name] for name in MULTIMER}
+    weights = EMBEDDER.file("weights")
+    got = assemble(config, weights=weights)
+    ordered = {"blocks": {"order": MULTIMER}}
+    expected = assemble("openfold_template_stack", weights=weights, steps=ordered)
+    assert_identical(got(got.load_inputs()), expected(got.load_inputs()))

@@ -95,8 +95,8 @@ class Block:
         return f"Left out of {self.label}: {children}." if children else ""
 
     @property
-    def orders(self) -> dict[str, list[str]]:
-        """By a pipeline's path, the order of its steps, where models differ in it."""
+    def orders(self) -> dict[str, tuple[list[str], bool]]:
+        """By a pipeline's path, where models differ: its order, and whether that is the other."""
         orders, held = {}, self.names.headers
         for path, block in self.walk():
             if other := block.entry.other_order:
@@ -104,7 +104,7 @@ class Block:
                 has_sign = block.prefix + other["holds"] in held or parent + other["beside"] in held
                 is_other = has_sign and parent + other["unless_beside"] not in held
                 usual = [n.rpartition(".")[2] for n in block.entry.steps if ROUND in n]
-                orders[f"{path}{other['step']}."] = other["order"] if is_other else usual
+                orders[f"{path}{other['step']}."] = other["order"] if is_other else usual, is_other
         return orders
 
     @cached_property
