@@ -32,10 +32,8 @@ def bind_masks(
     signature: Signature, options: Options, scope: Scope, path: str
 ) -> dict[str, Binding]:
     """A binding for each of an op's masks and indices, as seen from the step's `scope`."""
-    tensors = [*signature.inputs.values(), *signature.results.values()]
-    paddings = {spec.padding for spec in tensors}
     masks = [
-        _Mask(name, spec, options, scope, path, name in paddings)
+        _Mask(name, spec, options, scope, path, name in signature.paddings)
         for name, spec in signature.held_by("masks", "structure").items()
     ]
     bound = {m.name: m.bind(found) for m in masks if (found := scope.sources_of(m.name))}

@@ -65,7 +65,7 @@ def _pad_pair_like_msa(calls: Sequence[Call]) -> None:
         return
     (msa_mask,) = msa_masks
     batch, _, residues = msa_mask.shape or ()
-    name = msa_mask.name
+    name, pair_shape = msa_mask.name, [batch, residues, residues]
 
     def padded(binding: Binding) -> Binding:
         if binding.absent:
@@ -75,11 +75,7 @@ def _pad_pair_like_msa(calls: Sequence[Call]) -> None:
 
     for call in calls:
         mask = call.masks.get("pair_mask")
-        if isinstance(mask, Binding) and call.axes.lengths(mask.spec.axes) == [
-            batch,
-            residues,
-            residues,
-        ]:
+        if isinstance(mask, Binding) and call.axes.lengths(mask.spec.axes) == pair_shape:
             call.masks["pair_mask"] = padded(mask)
 
 

@@ -182,14 +182,13 @@ class Call:
     @cached_property
     def without_dropout(self) -> "Call":
         """A mask that the caller supplied as a tensor stays in force, with its rate."""
-        off = {rate: m for rate, m in self.dropouts.items() if not isinstance(m.source, Named)}
+        off = {rate: 0.0 for rate, m in self.dropouts.items() if not isinstance(m.source, Named)}
         undrawn = {
             name: mask.limit or Binding(ALL, mask.spec)
             for name, mask in self.masks.items()
             if isinstance(mask, Binding) and mask.spec.dropout and mask.is_drawn
         }
-        options = self.options | dict.fromkeys(off, 0.0)
-        return replace(self, options=options, masks={**self.masks, **undrawn})
+        return replace(self, options=self.options | off, masks={**self.masks, **undrawn})
 
     def run(self, state: State) -> list[Tensor]:
         call = self.without_dropout if state.dropout_draw is None and self.dropouts else self

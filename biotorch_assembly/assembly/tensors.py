@@ -52,9 +52,8 @@ def masks_that_give_sizes(plan: Plan, device: torch.device) -> dict[str, Tensor]
         shown = {term for spec in others for term in spec.axes.split()}
         for name, mask in call.masks.items():
             is_absent = isinstance(mask, Binding) and mask.absent and mask.keeps_all
-            if is_absent and not shown.issuperset(
-                (axes := call.signature.inputs[name].axes).split()
-            ):
+            axes = call.signature.inputs[name].axes
+            if is_absent and not shown.issuperset(axes.split()):
                 masks[name] = torch.ones(call.axes.shape(axes), dtype=torch.bool, device=device)
     return masks
 

@@ -80,11 +80,11 @@ class RealPositions:
 
     def _of_results(self, call: Call, real: Real) -> Real:
         shapes, inputs = self._shapes[call], call.signature.inputs
-        paddings = {spec.padding for spec in (*inputs.values(), *call.signature.results.values())}
         masks = {
             name: padding_by(call, name).build(shapes[name], self._state)
             for name in call.masks
-            if name in paddings or (inputs[name].kind == "mask" and name.endswith(PADDING_MASKS))
+            if name in call.signature.paddings
+            or (inputs[name].kind == "mask" and name.endswith(PADDING_MASKS))
         }
         padded = masks | {n: real[v] for n, v in _unmasked(call).items() if v in real}
         lines = [

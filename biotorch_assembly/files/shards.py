@@ -6,7 +6,7 @@ from pathlib import Path
 
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.files.documents import read_document
-from biotorch_assembly.files.tensors import Header, read_headers, read_metadata
+from biotorch_assembly.files.tensors import Header, read_headers
 
 INDEX_SUFFIX = ".index.json"
 # In order of preference: Hugging Face's names, then whatever safetensors the folder has.
@@ -21,14 +21,7 @@ FOLDER_PATTERNS = (
 
 
 def checkpoint_headers(paths: Sequence[Path]) -> dict[str, Header]:
-    files = [file for path in paths for file in _files(path)]
-    headers = read_headers(files)
-    for file in files:
-        # safetensors' save_model stores tied tensors once, and maps the other names to that one.
-        for name, twin in read_metadata(file).items():
-            if twin in headers and headers[twin].file == file:
-                headers.setdefault(name, headers[twin])
-    return headers
+    return read_headers([file for path in paths for file in _files(path)], tied=True)
 
 
 def _files(path: Path) -> list[Path]:

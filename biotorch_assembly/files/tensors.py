@@ -56,9 +56,14 @@ class Header(NamedTuple):
         return self._replace(shape=shape, transforms=(*self.transforms, (method, *arguments)))
 
 
-def read_headers(files: Sequence[Path]) -> dict[str, Header]:
-    """The tensors of several files as one table. A name found in two is an error."""
+def read_headers(files: Sequence[Path], *, tied: bool = False) -> dict[str, Header]:
+    """The tensors of several files as one table. A name found in two is an error.
+
+    safetensors' `save_model` stores tied tensors once, and maps their other names to that one in
+    the metadata. With `tied`, the table has those names too.
+    """
     headers: dict[str, Header] = {}
+    twins: dict[str, str] = {}
     for file in files:
         with _format_of(file) as reader:
             contents = reader.contents(file)
@@ -70,7 +75,9 @@ def read_headers(files: Sequence[Path]) -> dict[str, Header]:
                     "Remove it from one, or leave one file out."
                 )
             headers[name] = Header(name, shape, dtype, file, synthetic)
-    return headers
+        if tied:
+            twins |= {n: twin for n, twin in contents.metadata.items() if twin in contents.tensors}
+    return headers | {name: headers[twin] for name, twin in twins.items() if name not in headers}
 
 
 def read_metadata(file: Path) -> Mapping[str, Any]:

@@ -111,6 +111,12 @@ class Signature:
         return replace(self, inputs={n: s for n, s in self.inputs.items() if not s.optional})
 
     @cached_property
+    def paddings(self) -> set[str]:
+        """The masks that some tensor names as its `padding`."""
+        specs = (*self.inputs.values(), *self.results.values())
+        return {spec.padding for spec in specs if spec.padding}
+
+    @cached_property
     def results(self) -> dict[str, Spec]:
         return self.outputs | self.extras
 
