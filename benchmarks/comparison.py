@@ -15,7 +15,7 @@ from benchmarks.cases import Case
 from benchmarks.sides import Side
 from biotorch_assembly.compute.heap import keep_tiles_on_heap
 from biotorch_assembly.errors import is_out_of_memory
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 PLAIN = "plain PyTorch"
 TRIAL_SECONDS = 0.2

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, einsum
 from torch.nn.functional import layer_norm, linear, rms_norm, silu
 
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 Results = dict[str, Tensor]
 

@@ -18,9 +18,9 @@ from benchmarks.cases import Case, Config
 from benchmarks.inputs import dtype_of
 from benchmarks.meters import timed
 from benchmarks.upstream import Peer
+from biotorch_assembly.assembly.config.registry import all_ops
 from biotorch_assembly.assembly.pipeline import Pipeline
-from biotorch_assembly.assembly.registry import all_ops
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 MULTIPLICATIONS = {
     "tri_mul_out": ("triangle_multiplication", {"direction": "outgoing"}),

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.cases import RADIUS, Case, Config
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 ESMFOLD = "transformers.models.esm.modeling_esmfold"
 ESMFOLD2 = "transformers.models.esmfold2.modeling_esmfold2"

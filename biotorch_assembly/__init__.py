@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from biotorch_assembly.assembly.pipeline import Pipeline as Pipeline
     from biotorch_assembly.assembly.pipeline import assemble as assemble
     from biotorch_assembly.ops import *  # noqa: F403
-    from biotorch_assembly.ops.declaration import register_op as register_op
-    from biotorch_assembly.ops.signature import Spec as Spec
-    from biotorch_assembly.ops.signature import signature as signature
+    from biotorch_assembly.ops.declare.declaration import register_op as register_op
+    from biotorch_assembly.ops.declare.signature import Spec as Spec
+    from biotorch_assembly.ops.declare.signature import signature as signature
 
 __version__ = "0.4.0"
 
@@ -20,9 +20,9 @@ _HOMES = {
     "Pipeline": "assembly.pipeline",
     "assemble": "assembly.pipeline",
     "check_op": "check",
-    "register_op": "ops.declaration",
-    "Spec": "ops.signature",
-    "signature": "ops.signature",
+    "register_op": "ops.declare.declaration",
+    "Spec": "ops.declare.signature",
+    "signature": "ops.declare.signature",
 }
 
 

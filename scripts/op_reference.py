@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from biotorch_assembly.assembly.registry import all_ops
-from biotorch_assembly.ops.declaration import Op
+from biotorch_assembly.assembly.config.registry import all_ops
+from biotorch_assembly.ops.declare.declaration import Op
 
 INTRODUCTION = """\
 # Op reference

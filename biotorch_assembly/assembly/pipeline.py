@@ -9,21 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from biotorch_assembly.assembly.layout import Layout, lay_out
-from biotorch_assembly.assembly.memory import require_room
+from biotorch_assembly.assembly.config.reader import ConfigSource, load_config
 from biotorch_assembly.assembly.plan import Headers, Plan, input_headers, make_plan
-from biotorch_assembly.assembly.reader import ConfigSource, load_config
-from biotorch_assembly.assembly.saved_options import (
-    has_saved_options,
-    keep_options,
-    options_metadata,
-)
-from biotorch_assembly.assembly.seeds import DropoutCalls
-from biotorch_assembly.assembly.tensors import (
+from biotorch_assembly.assembly.run.dropout import DropoutCalls
+from biotorch_assembly.assembly.run.memory import require_room
+from biotorch_assembly.assembly.run.tensors import (
     load_inputs,
     load_parameters,
     masks_that_give_sizes,
     usable_device,
+)
+from biotorch_assembly.assembly.weights.binding import BoundConfig, bind_weights
+from biotorch_assembly.assembly.weights.saved_options import (
+    has_saved_options,
+    keep_options,
+    options_metadata,
 )
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.tensors import DTYPES, Header, new_file, write_tensors
@@ -37,7 +37,7 @@ def assemble(config: ConfigSource, **overrides: Any) -> "Pipeline":
     Keyword arguments override the config as the command line does, as in
     `assemble("model.json", weights="trained.safetensors", steps={"trunk": {"repeat": 2}})`.
     """
-    layout = lay_out(load_config(config, overrides))
+    layout = bind_weights(load_config(config, overrides))
     if layout.uses_example:
         warnings.warn(
             "No weights are named, so this model has untrained example parameters. "
@@ -50,7 +50,7 @@ def assemble(config: ConfigSource, **overrides: Any) -> "Pipeline":
 class Pipeline(nn.Module):
     """Takes a dict of named tensors and returns the config's outputs. `assemble` makes one."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: BoundConfig) -> None:
         super().__init__()
         config = layout.config
         # Only random parameters take their sizes from the inputs, which otherwise need not exist.

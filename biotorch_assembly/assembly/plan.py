@@ -7,12 +7,14 @@ from pathlib import Path
 
 import torch
 
-from biotorch_assembly.assembly.absent_masks import review_absent_masks
-from biotorch_assembly.assembly.config import Config
-from biotorch_assembly.assembly.layout import Layout, lay_out
-from biotorch_assembly.assembly.notes import without_effect
-from biotorch_assembly.assembly.padding import carry_padding
-from biotorch_assembly.assembly.program import (
+from biotorch_assembly.assembly.config.steps import Config
+from biotorch_assembly.assembly.graph.notes import without_effect
+from biotorch_assembly.assembly.graph.scopes import Inputs, given_value
+from biotorch_assembly.assembly.graph.shapes import solve_shapes
+from biotorch_assembly.assembly.graph.wiring import wire
+from biotorch_assembly.assembly.masks.absent import review_absent_masks
+from biotorch_assembly.assembly.masks.padding import carry_padding
+from biotorch_assembly.assembly.run.program import (
     Binding,
     Call,
     Instruction,
@@ -21,13 +23,11 @@ from biotorch_assembly.assembly.program import (
     Through,
     Value,
 )
-from biotorch_assembly.assembly.scopes import Inputs, given_value
-from biotorch_assembly.assembly.shapes import solve_shapes
-from biotorch_assembly.assembly.supplies import file_paths
-from biotorch_assembly.assembly.wiring import wire
+from biotorch_assembly.assembly.weights.binding import BoundConfig, bind_weights
+from biotorch_assembly.assembly.weights.supplies import file_paths
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.files.tensors import Header, read_headers
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 Headers = Mapping[str, Header]
 
@@ -85,7 +85,7 @@ class Plan:
 def plan_run(config: Config) -> Plan:
     """The plan for the config's own inputs and parameters."""
     inputs = input_headers(config)
-    return make_plan(lay_out(config), inputs, random_inputs=inputs is None)
+    return make_plan(bind_weights(config), inputs, random_inputs=inputs is None)
 
 
 def input_headers(config: Config) -> Headers | None:
@@ -97,7 +97,7 @@ def input_headers(config: Config) -> Headers | None:
 
 
 def make_plan(
-    layout: Layout,
+    layout: BoundConfig,
     inputs: Headers | None,
     parameters: Headers | None = None,
     *,
@@ -171,7 +171,7 @@ def _dtype(config: Config, floats: list[Value]) -> torch.dtype:
     return torch.float64 if doubles else torch.float32
 
 
-def _example_advice(layout: Layout, inputs: Headers | None) -> str:
+def _example_advice(layout: BoundConfig, inputs: Headers | None) -> str:
     """What to type when a size contradicts an example file, which the user never named."""
     fixed = ["inputs=random"] * bool(inputs and not layout.config.settings.inputs)
     if layout.uses_example and any(layout.parameters.values()):

@@ -7,12 +7,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.seeds import generator
+from biotorch_assembly.assembly.draws import generator
 from biotorch_assembly.check import draws
 from biotorch_assembly.check.options import complete
 from biotorch_assembly.check.sizes import Sizes, length, shape, terms
-from biotorch_assembly.ops.declaration import Op
-from biotorch_assembly.ops.signature import Options, Signature, Tensors
+from biotorch_assembly.ops.declare.declaration import Op
+from biotorch_assembly.ops.declare.signature import Options, Signature, Tensors
 
 FLOATS = ("activations", "parameters")
 
@@ -30,7 +30,7 @@ class Recipe:
     only_mask: str | None = None
     """If given, the other masks are full."""
     indices: draws.Indices = "scattered"
-    layout: draws.Layout | None = None
+    layout: draws.BoundConfig | None = None
     gain: float = 1
     """Multiplies the activations. With 0, only about half of their positions."""
     huge: tuple[str, float] | None = None

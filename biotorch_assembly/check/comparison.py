@@ -6,10 +6,10 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.seeds import generator
+from biotorch_assembly.assembly.draws import generator
 from biotorch_assembly.check.cases import FLOATS, Case
 from biotorch_assembly.check.evaluation import Evaluation, Fault, evaluate, ours
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 # Of a tensor's largest entry. Float64's is far below the 1e-8 that one cast to float32 costs.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 5e-5}

@@ -16,7 +16,7 @@ from biotorch_assembly.check.cases import FLOATS, Case, draw
 from biotorch_assembly.check.comparison import require_close, rounding_noise
 from biotorch_assembly.check.evaluation import Function, blamed, evaluate, ours, results_of
 from biotorch_assembly.check.properties import Mode
-from biotorch_assembly.ops.declaration import Op
+from biotorch_assembly.ops.declare.declaration import Op
 
 ROUNDS = 5
 # Without published sizes, axes start at this length and halve until every tensor is small enough.

@@ -7,11 +7,11 @@ from typing import Literal
 import torch
 from torch import Generator, Tensor
 
-from biotorch_assembly.ops.signature import Spec
+from biotorch_assembly.ops.declare.signature import Spec
 
 Masks = Literal["full", "empty", "ragged", "sparse", "padded", "single", "item", "all but one"]
 Indices = Literal["scattered", "ordered", "distinct", "repeated", "outside", "far"]
-Layout = Literal["transposed", "sliced", "expanded", "mixed"]
+BoundConfig = Literal["transposed", "sliced", "expanded", "mixed"]
 
 DENSITY = {"empty": 0.0, "single": 0.0, "sparse": 0.35, "ragged": 0.85}
 # An index this far away comes back into range if it is cast to int32.
@@ -79,7 +79,7 @@ def index(
     return values
 
 
-def strides(layout: Layout, shape: Sequence[int], seeded: Generator) -> tuple[int, ...]:
+def strides(layout: BoundConfig, shape: Sequence[int], seeded: Generator) -> tuple[int, ...]:
     if layout == "mixed":
         layout = ("transposed", "sliced", "expanded")[int(torch.randint(3, (), generator=seeded))]
     if layout == "transposed":

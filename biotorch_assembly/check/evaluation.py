@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.seeds import generator
+from biotorch_assembly.assembly.draws import generator
 from biotorch_assembly.check import draws
 from biotorch_assembly.check.cases import Case
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 Function = Callable[..., Any]
 Arguments = dict[str, dict[str, Tensor]]

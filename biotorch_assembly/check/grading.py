@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import torch
 
-from biotorch_assembly.assembly.registry import all_ops, find_op
+from biotorch_assembly.assembly.config.registry import all_ops, find_op
 from biotorch_assembly.check import options
 from biotorch_assembly.check.cases import FLOATS, Recipe, draw
 from biotorch_assembly.check.evaluation import Fault, Function, evaluate
@@ -18,7 +18,7 @@ from biotorch_assembly.check.report import Report, Verdict
 from biotorch_assembly.check.saved import save_case, spelt
 from biotorch_assembly.check.trials import Failure, attempt, prepare, shrink
 from biotorch_assembly.errors import AssemblyError, suggest
-from biotorch_assembly.ops.declaration import Op
+from biotorch_assembly.ops.declare.declaration import Op
 
 
 def check_op(

@@ -5,8 +5,8 @@ from itertools import product
 from typing import Any
 
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.ops.declaration import Op
-from biotorch_assembly.ops.signature import Options
+from biotorch_assembly.ops.declare.declaration import Op
+from biotorch_assembly.ops.declare.signature import Options
 
 MOST_MODES = 12
 # Floats are large enough to show where an eps stands, and float32 cannot hold them exactly.

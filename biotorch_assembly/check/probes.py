@@ -9,8 +9,8 @@ from biotorch_assembly.check.cases import FLOATS, Case, Recipe, draw
 from biotorch_assembly.check.comparison import named
 from biotorch_assembly.check.evaluation import Evaluation, Fault, evaluate, ours
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.ops.declaration import Op
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.declaration import Op
+from biotorch_assembly.ops.declare.signature import Tensors
 
 # Residue types with and without gap and unknown, nucleotides, and a flag.
 LABEL_COUNTS = (22, 21, 20, 4, 2)

@@ -11,9 +11,9 @@ import torch
 
 from biotorch_assembly.check import options, probes, sizes
 from biotorch_assembly.check.cases import FLOATS, Recipe, draw
-from biotorch_assembly.check.draws import Layout, Masks
-from biotorch_assembly.ops.declaration import Op
-from biotorch_assembly.ops.signature import Options, Signature
+from biotorch_assembly.check.draws import BoundConfig, Masks
+from biotorch_assembly.ops.declare.declaration import Op
+from biotorch_assembly.ops.declare.signature import Options, Signature
 
 DTYPES = (torch.float64, torch.float32)
 POISONS = (math.nan, math.inf, -math.inf, 1e38)
@@ -220,7 +220,7 @@ def _indices(mode: Mode) -> Recipes:
 
 @_property
 def _strides(mode: Mode) -> Recipes:
-    yield from (replace(mode.base, layout=layout) for layout in get_args(Layout))
+    yield from (replace(mode.base, layout=layout) for layout in get_args(BoundConfig))
     yield replace(mode.base, layout="transposed", masks="full", dtype=torch.float32)
     yield replace(mode.base, layout="expanded", masks="full", seed=mode.base.seed + 1)
 

@@ -11,7 +11,7 @@ from biotorch_assembly.check.evaluation import cotangent
 from biotorch_assembly.check.trials import Trial
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.tensors import read_headers, read_tensors, write_tensors
-from biotorch_assembly.ops.signature import Options
+from biotorch_assembly.ops.declare.signature import Options
 
 Groups = dict[str, dict[str, Tensor]]
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, count
 
-from biotorch_assembly.ops.axes import ANY_AXES
-from biotorch_assembly.ops.declaration import Op
-from biotorch_assembly.ops.signature import Signature, Spec
+from biotorch_assembly.ops.declare.axes import ANY_AXES
+from biotorch_assembly.ops.declare.declaration import Op
+from biotorch_assembly.ops.declare.signature import Signature, Spec
 
 Sizes = Mapping[str, int]
 

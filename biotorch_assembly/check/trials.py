@@ -21,8 +21,8 @@ from biotorch_assembly.check.effects import require_same, watched
 from biotorch_assembly.check.evaluation import Evaluation, Fault, Function, evaluate
 from biotorch_assembly.check.options import accepts, complete
 from biotorch_assembly.check.sizes import fitted
-from biotorch_assembly.ops.declaration import Op
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.declaration import Op
+from biotorch_assembly.ops.declare.signature import Tensors
 
 # A logit of 1e4 carries 1e4 times the rounding into its weight.
 HUGE_SLACK = 1e2

@@ -12,7 +12,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from biotorch_assembly.assembly.registry import all_ops
+from biotorch_assembly.assembly.config.registry import all_ops
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.input_files import matches
 

@@ -11,9 +11,9 @@ from hydra.core.utils import setup_globals
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from biotorch_assembly.assembly.config import Config
-from biotorch_assembly.assembly.layers import Layer
-from biotorch_assembly.assembly.reader import load_config
+from biotorch_assembly.assembly.config.layers import Layer
+from biotorch_assembly.assembly.config.reader import load_config
+from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.cli.arguments import (
     HYDRA_FOLDER,
     HYDRA_KEY,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
-from biotorch_assembly.assembly.config import Config
+from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.cli.jobs import Job, Request, job_title, require_no_failure
 from biotorch_assembly.cli.launchers import Launcher
 from biotorch_assembly.cli.progress import progress_bar

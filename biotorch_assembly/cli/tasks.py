@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from biotorch_assembly.assembly.config import Config
+from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.run import run
 from biotorch_assembly.experiments.sweep import make_way

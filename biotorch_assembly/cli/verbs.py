@@ -7,14 +7,14 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from biotorch_assembly.assembly.config import Config
-from biotorch_assembly.assembly.json_schema import json_schema
-from biotorch_assembly.assembly.memory import peak_bytes, require_room
+from biotorch_assembly.assembly.config.json_schema import json_schema
+from biotorch_assembly.assembly.config.registry import all_ops
+from biotorch_assembly.assembly.config.sources import SOURCES
+from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.assembly.plan import plan_run
-from biotorch_assembly.assembly.program import Call, Value
-from biotorch_assembly.assembly.registry import all_ops
-from biotorch_assembly.assembly.sources import SOURCES
-from biotorch_assembly.assembly.tensors import usable_device
+from biotorch_assembly.assembly.run.memory import peak_bytes, require_room
+from biotorch_assembly.assembly.run.program import Call, Value
+from biotorch_assembly.assembly.run.tensors import usable_device
 from biotorch_assembly.cli.progress import progress_bar
 from biotorch_assembly.cli.terminal import print_table, say
 from biotorch_assembly.experiments.definition import experiment_configs

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 
+from biotorch_assembly.assembly.config.reader import load_config
+from biotorch_assembly.assembly.config.schema import RANDOM
 from biotorch_assembly.assembly.plan import Plan, input_headers, plan_run
-from biotorch_assembly.assembly.reader import load_config
-from biotorch_assembly.assembly.schema import RANDOM
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.digests import file_digest
 from biotorch_assembly.experiments.documents import Document, with_paths, without_keys
@@ -16,7 +16,7 @@ from biotorch_assembly.experiments.manifest import recorded_config
 from biotorch_assembly.experiments.names import NAMES_KEY, Names
 from biotorch_assembly.experiments.recording import planned_step
 from biotorch_assembly.files.tensors import read_tensors, write_tensors
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 CONFIG = "config.json"
 INPUTS = "inputs.safetensors"

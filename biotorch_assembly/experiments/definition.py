@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from biotorch_assembly.assembly.layers import Layer
+from biotorch_assembly.assembly.config.layers import Layer
 from biotorch_assembly.errors import AssemblyError, suggest
 from biotorch_assembly.experiments.documents import Document, flattened, with_paths
 from biotorch_assembly.files.documents import read_document

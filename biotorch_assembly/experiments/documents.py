@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from biotorch_assembly.assembly.schema import RANDOM
+from biotorch_assembly.assembly.config.schema import RANDOM
 
 Document = dict[str, Any]
 

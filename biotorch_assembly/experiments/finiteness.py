@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.assembly.program import Call, Through, Value
+from biotorch_assembly.assembly.run.program import Call, Through, Value
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 
 def execute_checked(

@@ -8,12 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.padding import padding_by
+from biotorch_assembly.assembly.masks.padding import padding_by
 from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.assembly.program import Add, Binding, Call, Clear, Instruction, State, Value
+from biotorch_assembly.assembly.run.program import (
+    Add,
+    Binding,
+    Call,
+    Clear,
+    Instruction,
+    State,
+    Value,
+)
 from biotorch_assembly.compute.masking import any_kept
-from biotorch_assembly.ops.axes import Axes
-from biotorch_assembly.ops.signature import PADDING_MASKS, Tensors
+from biotorch_assembly.ops.declare.axes import Axes
+from biotorch_assembly.ops.declare.signature import PADDING_MASKS, Tensors
 
 CHUNK = 1 << 18
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.block_choice import without_rounds
 from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.assembly.program import Call
+from biotorch_assembly.assembly.run.program import Call
+from biotorch_assembly.assembly.weights.block_choice import without_rounds
 from biotorch_assembly.experiments.finiteness import execute_checked
 from biotorch_assembly.experiments.real_positions import RealPositions
 from biotorch_assembly.experiments.views import (
@@ -21,7 +21,7 @@ from biotorch_assembly.experiments.views import (
     viewed_calls,
     views_of,
 )
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 Progress = Callable[[int, int], None]
 """Told how many of how many things are done."""

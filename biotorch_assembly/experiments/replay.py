@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.assembly.reader import load_config
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.bundle import CONFIG
 from biotorch_assembly.experiments.compare import Difference, changed_values, compare_tensors

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from biotorch_assembly.assembly.config import Config
-from biotorch_assembly.assembly.memory import peak_bytes, require_room
+from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.assembly.plan import Plan, plan_run
-from biotorch_assembly.assembly.tensors import load_inputs, load_parameters, usable_device
+from biotorch_assembly.assembly.run.memory import peak_bytes, require_room
+from biotorch_assembly.assembly.run.tensors import load_inputs, load_parameters, usable_device
 from biotorch_assembly.experiments.bundle import write_bundle
 from biotorch_assembly.experiments.digests import hashing
 from biotorch_assembly.experiments.documents import Document
@@ -21,7 +21,7 @@ from biotorch_assembly.experiments.manifest import build_manifest, input_files
 from biotorch_assembly.experiments.names import read_names
 from biotorch_assembly.experiments.recording import Progress, record
 from biotorch_assembly.files.tensors import write_tensors
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.ops.declare.signature import Tensors
 
 
 def run(

@@ -13,7 +13,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from biotorch_assembly import __version__
-from biotorch_assembly.assembly.config import Config
+from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.assembly.plan import Plan, plan_run
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.digests import file_digests

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.program import Call
-from biotorch_assembly.ops.signature import Tensors
+from biotorch_assembly.assembly.run.program import Call
+from biotorch_assembly.ops.declare.signature import Tensors
 
 MAX_PIXELS = 128
 MAX_PANELS = 32

@@ -17,8 +17,8 @@ from biotorch_assembly.ops.atom_layer import (
     atom_spec,
 )
 from biotorch_assembly.ops.atom_tokens import BROADCAST, TOKEN_SIZES, token_broadcast
-from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.signature import Epsilon, Tensors, signature
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Epsilon, Tensors, signature
 
 READOUT = signature(
     activations={"atom": atom_spec("C")},

@@ -18,8 +18,8 @@ from biotorch_assembly.compute.products import linear
 from biotorch_assembly.compute.slots import keys_in_slots, slot_attention
 from biotorch_assembly.compute.tiles import Box, Lookup, cut
 from biotorch_assembly.compute.tiling import tiled
-from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.signature import Epsilon, Options, Spec, Tensors, signature
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Epsilon, Options, Spec, Tensors, signature
 
 Radius = Annotated[
     int, Field(description="The largest distance in atom index to a key; negative for no limit.")

@@ -10,8 +10,8 @@ from torch.nn.functional import pad
 from biotorch_assembly.compute.masking import zero_excluded
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.ops.atom_layer import EVEN_HEAD_DIM, PUBLISHED, atom_spec
-from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.signature import Options, Spec, Tensors, signature
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Options, Spec, Tensors, signature
 
 HeadDim = Annotated[
     int | None,

@@ -10,8 +10,8 @@ from torch.nn.functional import embedding
 from biotorch_assembly.compute.masking import zero_excluded
 from biotorch_assembly.compute.products import linear
 from biotorch_assembly.ops.atom_layer import PUBLISHED, atom_spec
-from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.signature import Spec, Tensors, signature
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Spec, Tensors, signature
 
 ATOM_TO_TOKEN = Spec("B A", into="N", in_range_where="valid")
 TOKEN = Spec("B N Ct", padding="token_valid")

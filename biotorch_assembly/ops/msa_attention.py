@@ -21,9 +21,9 @@ from biotorch_assembly.compute.masking import (
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear, linear_channels_first, product
 from biotorch_assembly.compute.tiling import once_if_small, tiled
-from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Epsilon, Spec, Tensors, signature
 from biotorch_assembly.ops.pairs import normalise_and_zero
-from biotorch_assembly.ops.signature import Epsilon, Spec, Tensors, signature
 
 # Each tile reads or writes all of the [H,L,L] attention, which enough sequences must pay for.
 MIN_TILE_SEQUENCES = 16

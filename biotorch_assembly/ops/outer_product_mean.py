@@ -10,9 +10,9 @@ from biotorch_assembly.compute.deferred import Piece, Product, Projection
 from biotorch_assembly.compute.masking import real_pairs, zero_over
 from biotorch_assembly.compute.products import product
 from biotorch_assembly.compute.tiling import tiled
-from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Epsilon, Spec, Tensors, signature
 from biotorch_assembly.ops.pairs import normalise, pair_spec
-from biotorch_assembly.ops.signature import Epsilon, Spec, Tensors, signature
 
 OPENFOLD_COUNT_EPS = 1e-3
 

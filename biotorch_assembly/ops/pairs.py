@@ -4,7 +4,7 @@ from torch import Tensor
 
 from biotorch_assembly.compute.masking import zero_for_backward, zero_over
 from biotorch_assembly.compute.norms import layer_norm
-from biotorch_assembly.ops.signature import Spec, Tensors, signature
+from biotorch_assembly.ops.declare.signature import Spec, Tensors, signature
 
 
 def normalise(parameters: Tensors, x: Tensor, real: Tensor, eps: float) -> Tensor:

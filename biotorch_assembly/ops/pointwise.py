@@ -10,8 +10,8 @@ from torch.nn.functional import threshold
 from biotorch_assembly.compute import norms, products
 from biotorch_assembly.compute.masking import zero_for_backward, zero_over
 from biotorch_assembly.compute.tiling import tiled
-from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.signature import Bias, Epsilon, Spec, Tensors, signature
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Bias, Epsilon, Spec, Tensors, signature
 
 POINTWISE = signature(activations={"input": Spec("... C", padding="mask")}, masks={"mask": "..."})
 

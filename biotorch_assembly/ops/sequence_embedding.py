@@ -6,10 +6,10 @@ from torch.nn.functional import embedding
 
 from biotorch_assembly.compute.masking import real_pairs, zero_over
 from biotorch_assembly.compute.tiling import tiled
-from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Spec, Tensors, signature
 from biotorch_assembly.ops.pairs import pair_spec
 from biotorch_assembly.ops.residues import QUERY_TYPES, known_types
-from biotorch_assembly.ops.signature import Spec, Tensors, signature
 
 
 @register_op(

@@ -15,9 +15,9 @@ from biotorch_assembly.compute.masking import (
 )
 from biotorch_assembly.compute.products import linear, product
 from biotorch_assembly.compute.tiling import tiled
-from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Spec, Tensors, signature
 from biotorch_assembly.ops.pairs import pair_spec
-from biotorch_assembly.ops.signature import Spec, Tensors, signature
 
 TEMPLATES = signature(
     activations={"template": Spec("B T N N Ct", padding="template_mask")},

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from biotorch_assembly.compute.masking import real_pairs, zero_excluded
-from biotorch_assembly.ops.declaration import register_op
-from biotorch_assembly.ops.signature import Spec, Tensors, signature
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Spec, Tensors, signature
 
 TEMPLATE = Spec("B T N N Ct", padding="template_mask")
 TEMPLATE_MASK = "B T N N"

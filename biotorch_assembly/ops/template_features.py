@@ -8,9 +8,9 @@ from torch import Tensor
 
 from biotorch_assembly.compute.masking import zero_excluded
 from biotorch_assembly.compute.tiling import tiled
-from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Spec, Tensors, signature
 from biotorch_assembly.ops.residues import BACKBONE, CA, CB, TEMPLATE_TYPES, C, N, known_types
-from biotorch_assembly.ops.signature import Spec, Tensors, signature
 
 BINS = 39
 SQUARED_EDGES = [*((3.25 + 1.25 * k) ** 2 for k in range(BINS)), 1e5]

@@ -10,9 +10,9 @@ from biotorch_assembly.compute.in_place import multiply_over, relu_over, silu_ov
 from biotorch_assembly.compute.masking import real_pairs
 from biotorch_assembly.compute.products import linear
 from biotorch_assembly.compute.tiling import tiled
-from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Bias, Epsilon, Tensors, signature
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise
-from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
 
 Activation = Annotated[Literal["relu", "swiglu"], Field(description="The hidden non-linearity.")]
 

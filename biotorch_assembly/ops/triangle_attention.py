@@ -20,9 +20,9 @@ from biotorch_assembly.compute.masking import (
 from biotorch_assembly.compute.modes import is_transformed
 from biotorch_assembly.compute.products import linear, linear_channels_first, product
 from biotorch_assembly.compute.tiling import once_if_small, tiled
-from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Bias, Epsilon, Tensors, signature
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise
-from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
 
 # From this many logits, one head at a time is faster: it needs no copy and stays in the cache.
 MANY_LOGITS = 1 << 19

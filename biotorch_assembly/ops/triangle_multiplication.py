@@ -13,9 +13,9 @@ from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import linear
 from biotorch_assembly.compute.tiling import once_if_small, tiled
 from biotorch_assembly.compute.transposes import channels_first, channels_last
-from biotorch_assembly.ops.declaration import register_op
+from biotorch_assembly.ops.declare.declaration import register_op
+from biotorch_assembly.ops.declare.signature import Bias, Epsilon, Tensors, signature
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise
-from biotorch_assembly.ops.signature import Bias, Epsilon, Tensors, signature
 
 Direction = Annotated[
     Literal["outgoing", "incoming"], Field(description="Which two edges of a triangle are read.")

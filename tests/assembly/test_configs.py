@@ -8,8 +8,8 @@ import torch
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 
-from biotorch_assembly.assembly.reader import load_config
-from biotorch_assembly.assembly.sources import describe
+from biotorch_assembly.assembly.config.reader import load_config
+from biotorch_assembly.assembly.config.sources import describe
 from biotorch_assembly.files.shipped import op_configs, pipeline_configs
 from tests.helpers import EXAMPLES, MODEL, ROOT, assert_mentions, refusal
 

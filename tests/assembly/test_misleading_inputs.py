@@ -5,11 +5,11 @@ import torch
 from torch.nn.functional import one_hot
 
 from biotorch_assembly import register_op, signature
-from biotorch_assembly.assembly import cgroups
-from biotorch_assembly.assembly.memory import require_room
+from biotorch_assembly.assembly.run import cgroups
+from biotorch_assembly.assembly.run.memory import require_room
 from biotorch_assembly.files.documents import read_document
 from biotorch_assembly.files.shipped import op_configs, pipeline_configs
-from biotorch_assembly.ops.declaration import REGISTERED
+from biotorch_assembly.ops.declare.declaration import REGISTERED
 from tests.helpers import assert_identical, assert_mentions, outer, random_model, refusal
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from biotorch_assembly import AssemblyError, assemble
-from biotorch_assembly.assembly.reader import load_config
+from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.files.documents import read_document
 from biotorch_assembly.files.shipped import op_configs, pipeline_configs
 from tests.checkpoints.cases import Case

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from biotorch_assembly import assemble
+from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.assembly.plan import plan_run
-from biotorch_assembly.assembly.reader import load_config
 from biotorch_assembly.files.shipped import op_configs, pipeline_configs
 from tests.helpers import (
     EXAMPLES,

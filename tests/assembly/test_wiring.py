@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 import biotorch_assembly as ba
-from biotorch_assembly.ops.declaration import REGISTERED, Op
+from biotorch_assembly.ops.declare.declaration import REGISTERED, Op
 from tests.helpers import (
     EXAMPLES,
     MODEL,

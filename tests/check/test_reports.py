@@ -13,7 +13,7 @@ from pydantic import Field
 from biotorch_assembly import Spec, check_op, register_op, signature
 from biotorch_assembly.check import grade, load_case
 from biotorch_assembly.check.comparison import gradient_name
-from biotorch_assembly.ops.declaration import REGISTERED
+from biotorch_assembly.ops.declare.declaration import REGISTERED
 from tests.check.versions import CROSS, MSA, RETURN, TEMPLATE, source, version
 from tests.cli.conftest import cli  # noqa: F401 (a fixture)
 from tests.helpers import EXAMPLES, ROOT, assert_mentions, refusal

@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from biotorch_assembly.ops.declaration import Op
+from biotorch_assembly.ops.declare.declaration import Op
 from tests.cli.test_runs import INPUTS, TEMPLATE, WEIGHTS
 from tests.helpers import assert_mentions
 

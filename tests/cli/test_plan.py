@@ -10,10 +10,10 @@ import torch
 from safetensors.torch import save_file
 
 from biotorch_assembly import assemble, ops
-from biotorch_assembly.assembly import tensors
-from biotorch_assembly.assembly.memory import peak_bytes
+from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.assembly.plan import plan_run
-from biotorch_assembly.assembly.reader import load_config
+from biotorch_assembly.assembly.run import tensors
+from biotorch_assembly.assembly.run.memory import peak_bytes
 from tests.helpers import MODEL, ROOT, assert_mentions, random_model
 
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from biotorch_assembly import ops, template_pair_attention
 from biotorch_assembly.files.shipped import op_configs, pipeline_configs
-from biotorch_assembly.ops.declaration import REGISTERED
+from biotorch_assembly.ops.declare.declaration import REGISTERED
 from tests.helpers import MODEL, ROOT, assert_identical, assert_mentions, random_model
 
 TEMPLATE = "op=template_pair_attention"

@@ -13,8 +13,8 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from biotorch_assembly import assemble
+from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.assembly.plan import plan_run
-from biotorch_assembly.assembly.reader import load_config
 from biotorch_assembly.experiments.run import loaded
 from biotorch_assembly.files.shipped import pipeline_configs
 from tests.cli.test_runs import TEMPLATE

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from biotorch_assembly import register_op, signature
 from biotorch_assembly.experiments.manifest import STATISTICS
-from biotorch_assembly.ops.declaration import REGISTERED
+from biotorch_assembly.ops.declare.declaration import REGISTERED
 from tests.experiments.conftest import column, summary
 from tests.helpers import EXAMPLES, outer, random_model
 

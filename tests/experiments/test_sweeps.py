@@ -17,7 +17,7 @@ from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.cli.launchers import Launcher
 from biotorch_assembly.cli.tasks import Task
 from biotorch_assembly.experiments.definition import experiment_configs
-from biotorch_assembly.ops.declaration import REGISTERED
+from biotorch_assembly.ops.declare.declaration import REGISTERED
 from tests.cli.test_runs import TEMPLATE
 from tests.experiments.conftest import OWN, column, contents, summary
 from tests.helpers import EXAMPLES, ROOT, assert_mentions, random_model

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import torch
 
 import biotorch_assembly
-from biotorch_assembly.ops.declaration import Op
+from biotorch_assembly.ops.declare.declaration import Op
 from tests.ops.modes import NUMBERS
 from tests.ops.oracles import ORACLES
 

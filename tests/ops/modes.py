@@ -6,7 +6,7 @@ from typing import Literal, get_args, get_origin
 
 import pytest
 
-from biotorch_assembly.ops.declaration import REGISTERED, Op
+from biotorch_assembly.ops.declare.declaration import REGISTERED, Op
 
 BUILT_IN = {name: op for name, op in REGISTERED.items() if op.is_built_in}
 

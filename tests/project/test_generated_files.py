@@ -7,7 +7,7 @@ import torch
 from jsonschema import Draft202012Validator
 from safetensors.torch import load_file
 
-from biotorch_assembly.assembly.json_schema import json_schema
+from biotorch_assembly.assembly.config.json_schema import json_schema
 from biotorch_assembly.files.documents import read_document
 from biotorch_assembly.files.shipped import op_configs, pipeline_configs
 from scripts.example_tensors import example_files

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 
-from biotorch_assembly.assembly.config import Config
-from biotorch_assembly.assembly.layout import lay_out
+from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.assembly.plan import make_plan
-from biotorch_assembly.assembly.saved_options import options_metadata
-from biotorch_assembly.assembly.tensors import load_parameters
+from biotorch_assembly.assembly.run.tensors import load_parameters
+from biotorch_assembly.assembly.weights.binding import bind_weights
+from biotorch_assembly.assembly.weights.saved_options import options_metadata
 from biotorch_assembly.cli import jobs
 from biotorch_assembly.cli.terminal import say
 from biotorch_assembly.errors import AssemblyError
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
 def _convert(config: Config, out: Path) -> None:
     if not config.settings.out or not any(step.fields.weights for step in config.root.walk()):
         raise AssemblyError("convert needs weights=CHECKPOINT and out=FILE.safetensors.")
-    layout = lay_out(config)
+    layout = bind_weights(config)
     plan = make_plan(layout, None)
     with new_file(out) as staged:
         parameters = load_parameters(plan, torch.device("cpu"))

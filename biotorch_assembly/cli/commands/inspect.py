@@ -4,13 +4,13 @@ import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from biotorch_assembly.assembly.block_choice import (
+from biotorch_assembly.assembly.weights.block_choice import (
     choosing_words,
     families,
     family_name,
     without_rounds,
 )
-from biotorch_assembly.assembly.published import Part, own_config
+from biotorch_assembly.assembly.weights.published import Part, own_config
 from biotorch_assembly.cli.commands._shared import command_parser, path
 from biotorch_assembly.cli.terminal import print_table, say
 from biotorch_assembly.errors import AssemblyError

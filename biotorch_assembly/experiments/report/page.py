@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 from torch import Tensor
 
-from biotorch_assembly.assembly.block_choice import without_rounds
+from biotorch_assembly.assembly.weights.block_choice import without_rounds
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.documents import Document
 from biotorch_assembly.experiments.folder import INCOMPLETE, MANIFEST, REPORT, VIEWS

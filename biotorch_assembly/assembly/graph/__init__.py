@@ -1,0 +1,1 @@
+"""From bound steps to nodes, and their sizes."""

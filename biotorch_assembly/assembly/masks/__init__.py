@@ -1,0 +1,1 @@
+"""Masks, indices and the clearing of padding, as nodes of the graph."""

@@ -1,0 +1,1 @@
+"""From a config to its rounds and the source of each parameter."""
