@@ -7,6 +7,7 @@ from biotorch_assembly.compute.masking import zero_for_backward
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.tiling import tiled
 from biotorch_assembly.ops.atom_layer import (
+    ATTENTION,
     EVEN_HEAD_DIM,
     LAYER,
     LAYER_SIZES,
@@ -55,7 +56,7 @@ def atom_readout(
 @register_op(
     LAYER
     | BROADCAST
-    | signature(outputs={"attention": "B H A K"}, scratch={"x": "B A 2*C"})
+    | signature(outputs={"attention": ATTENTION}, scratch={"x": "B A 2*C"})
     | READOUT,
     sizes=LAYER_SIZES | TOKEN_SIZES,
     even=EVEN_HEAD_DIM,

@@ -64,6 +64,7 @@ LAYER = signature(
     outputs={"hidden": atom_spec("C")},
     scratch={"modulated": "B A C", "keys_and_values": "B A 2*H D", "slots": "128*H K"},
 )
+ATTENTION = Spec("B H A K", softmax=3, title="Atom windows")
 LAYER_SIZES = {
     "batch": "B",
     "atoms": "A",
@@ -199,7 +200,7 @@ def _slots(
 
 
 @register_op(
-    LAYER | signature(extras={"attention": "B H A K"}),
+    LAYER | signature(extras={"attention": ATTENTION}),
     sizes=LAYER_SIZES,
     even=EVEN_HEAD_DIM,
     source="ESMFold2, a layer of the atom encoder and decoder",

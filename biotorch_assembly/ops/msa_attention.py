@@ -151,7 +151,10 @@ def _attend(
             "pair_mask": Spec("B L L", optional=True),
         },
         outputs={"update": Spec("B S L C", padding="msa_mask")},
-        extras={"sequence_weights": "B S L H", "attention": "B L L H"},
+        extras={
+            "sequence_weights": Spec("B S L H", softmax=1, title="MSA sequence weights"),
+            "attention": Spec("B L L H", softmax=2, title="MSA row attention"),
+        },
         scratch={"logits": "B 3*H L L", "r": "B 3*H S L"},
     ),
     sizes={

@@ -33,9 +33,12 @@ ATTENTION = signature(
         "w_out": "H*V Cq",
         "b_out": "Cq",
     },
-    outputs={"weights": "B N N H T"},
+    outputs={"weights": Spec("B N N H T", softmax=4, title="Template attention")},
 )
-MEAN = signature(parameters={"w_mean": "Ct Cq", "b_mean": "Cq"}, outputs={"weights": "B T N N"})
+MEAN = signature(
+    parameters={"w_mean": "Ct Cq", "b_mean": "Cq"},
+    outputs={"weights": Spec("B T N N", softmax=1, title="Template shares")},
+)
 SIZES = {
     "batch": "B",
     "residues": "N",

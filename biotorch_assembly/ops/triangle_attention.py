@@ -21,7 +21,14 @@ from biotorch_assembly.compute.modes import is_transformed
 from biotorch_assembly.compute.products import linear, linear_channels_first, product
 from biotorch_assembly.compute.tiling import once_if_small, tiled
 from biotorch_assembly.ops.declare.declaration import register_op
-from biotorch_assembly.ops.declare.signature import Bias, Epsilon, Tensors, signature
+from biotorch_assembly.ops.declare.signature import (
+    Bias,
+    Epsilon,
+    Signature,
+    Spec,
+    Tensors,
+    signature,
+)
 from biotorch_assembly.ops.pairs import PAIR_SIZES, PAIR_UPDATE, normalise
 
 # From this many logits, one head at a time is faster: it needs no copy and stays in the cache.
@@ -138,6 +145,12 @@ def _logit_bias(keep: Tensor, residues: Tensor, beta: Tensor) -> Tensor:
     return (beta[:, None] + penalty[:, :, None, None]).flatten(0, 1)
 
 
+def _attention(shared: int) -> Signature:
+    title = "Triangle attention among the residues shown, mean over the shared one"
+    spec = Spec("B N N H N", softmax=4, mean_over=shared, title=title)
+    return signature(extras={"attention": spec})
+
+
 @register_op(
     PAIR_UPDATE
     | signature(
@@ -149,10 +162,13 @@ def _logit_bias(keep: Tensor, residues: Tensor, beta: Tensor) -> Tensor:
             "w_bias": "C H",
             "w_out": "H*D C",
         },
-        extras={"attention": "B N N H N"},
         scratch={"beta": "B 2*H N N"},
     ),
-    when={("bias", True): signature(parameters={"b_gate": "H D", "b_out": "C"})},
+    when={
+        ("node", "starting"): _attention(shared=1),
+        ("node", "ending"): _attention(shared=2),
+        ("bias", True): signature(parameters={"b_gate": "H D", "b_out": "C"}),
+    },
     sizes=PAIR_SIZES | {"heads": "H", "head_dim": "D"},
     source="AlphaFold 2, Algorithms 13 and 14",
     with_extras=_attend,

@@ -1,6 +1,7 @@
 """Named axes: reading sizes off shapes, and saying where two of them disagree."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -20,11 +21,25 @@ def sizes_of(shape: Sequence[int], owner: str) -> list[Size | None]:
     return [Size(length, f"axis {dim} of {owner}") for dim, length in enumerate(shape)]
 
 
+def names_in(term: str) -> list[str]:
+    """The names of axes in a term, in order: `["C", "H"]` for `2*C+H`."""
+    return [name for name in re.split("[*+]", term) if not name.isdigit()]
+
+
+def length_of(term: str, lengths: Mapping[str, int]) -> int:
+    """The value of a term, given that of each name in it."""
+    return sum(
+        math.prod(int(name) if name.isdigit() else lengths[name] for name in summand.split("*"))
+        for summand in term.split("+")
+    )
+
+
 class Axes:
     """What is known about the axes of one use of an op.
 
-    A pattern such as `"B A 6*C"` has a term per axis. A term is a name, a number or a product of
-    them, and a leading `...` stands for any number of axes, the same ones wherever it appears.
+    A pattern such as `"B A 6*C"` has a term per axis. A term is a name, a number, or products and
+    sums of them, as in `2*C+1`. A leading `...` stands for any number of axes, the same ones
+    wherever it appears.
     """
 
     def __init__(self, even: Mapping[str, str]) -> None:
@@ -45,12 +60,13 @@ class Axes:
         return None if self.leading is None else self.leading + terms[1:]
 
     def size(self, term: str) -> Size | None:
-        factors = [self._factor(name) for name in term.split("*")]
-        known = [factor for factor in factors if factor]
-        if len(known) < len(factors):
+        if term in self.known:
+            return self.known[term]
+        names = names_in(term)
+        if not all(name in self.known for name in names):
             return None
-        origin = " and ".join(factor.origin for factor in known if factor.origin)
-        return Size(math.prod(factor.value for factor in known), origin)
+        origin = " and ".join(filter(None, (self.known[name].origin for name in names)))
+        return Size(length_of(term, {name: self.known[name].value for name in names}), origin)
 
     def lengths(self, pattern: str) -> list[int | None]:
         """The length of each of the pattern's axes, where it is known."""
@@ -87,21 +103,24 @@ class Axes:
         if expected := self.size(term):
             if expected.value != size.value:
                 cause = f" to agree with {expected.origin}" if expected.origin else ""
-                if "*" in term:
-                    names = dict.fromkeys(f for f in term.split("*") if f in self.known)
-                    cause += f" ({', '.join(f'{f} is {self.known[f].value}' for f in names)})"
+                if names_in(term) not in ([], [term]):
+                    names = dict.fromkeys(names_in(term))
+                    cause += f" ({', '.join(f'{n} is {self.known[n].value}' for n in names)})"
                 raise AssemblyError(f"{subject}, but must be {expected.value}{cause}.")
             return
-        unknown = [factor for factor in term.split("*") if not self._factor(factor)]
+        unknown = [axis for axis in names_in(term) if axis not in self.known]
         if len(unknown) > 1:
             return
-        rest = math.prod(known.value for f in term.split("*") if (known := self._factor(f)))
-        value, remainder = divmod(size.value, rest)
+        # The one unknown name appears once, so the term is offset + step·unknown.
+        (axis,), lengths = unknown, {n: known.value for n, known in self.known.items()}
+        offset = length_of(term, lengths | {axis: 0})
+        step = length_of(term, lengths | {axis: 1}) - offset
+        value, remainder = divmod(size.value - offset, step)
+        if offset and value < 1:
+            raise AssemblyError(f"{subject}, but must be at least {offset + step}.")
         if remainder:
-            raise AssemblyError(f"{subject}, but must be a multiple of {rest}.")
-        if value % 2 and unknown[0] in self._even:
-            raise AssemblyError(f"{subject}, but must be even: {self._even[unknown[0]]}.")
-        self.known[unknown[0]] = Size(value, size.origin)
-
-    def _factor(self, name: str) -> Size | None:
-        return Size(int(name), "") if name.isdigit() else self.known.get(name)
+            more = f"{offset} more than " if offset else ""
+            raise AssemblyError(f"{subject}, but must be {more}a multiple of {step}.")
+        if value % 2 and axis in self._even:
+            raise AssemblyError(f"{subject}, but must be even: {self._even[axis]}.")
+        self.known[axis] = Size(value, size.origin)

@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce, wraps
 from operator import or_
 from typing import Any, ParamSpec, TypeVar
 
+import torch
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from biotorch_assembly.compute.modes import without_autocast
@@ -18,9 +19,11 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 REGISTERED: dict[str, "Op"] = {}
+RUN_ARGUMENTS = {"round": int, "generator": torch.Generator}
+"""What a pipeline gives to a function that has an argument of this name and annotation."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Op:
     """A registered op. `register_op` describes the fields."""
 
@@ -34,14 +37,28 @@ class Op:
     check_options: Callable[[Options], None]
     published: Mapping[str, int]
     logits: Collection[str] | None
+    arguments: list[str] = field(init=False)
+    """The function's dictionaries of tensors."""
+    takes: frozenset[str] = field(init=False)
+    """Which of `round` and `generator` the function has. They are not options."""
+
+    def __post_init__(self) -> None:
+        # Whatever a call reads is a plain attribute: torch.compile cannot trace a cached property.
+        given = inspect.signature(self.function).parameters
+        self.is_built_in = self.function.__module__.startswith("biotorch_assembly.ops.")
+        self.arguments = [name for name in given if name in ARGUMENT_KINDS]
+        self.takes = frozenset(
+            name
+            for name, annotation in RUN_ARGUMENTS.items()
+            if name in given and self.python_signature.parameters[name].annotation is annotation
+        )
+        self._names = list(given)
+        self._defaults = {n: p.default for n, p in given.items() if p.default is not p.empty}
+        self._signatures: dict[tuple[tuple[str, object], ...], Signature] = {}
 
     @property
     def name(self) -> str:
         return self.function.__name__
-
-    @cached_property
-    def is_built_in(self) -> bool:
-        return self.function.__module__.startswith("biotorch_assembly.ops.")
 
     @property
     def summary(self) -> str:
@@ -52,17 +69,12 @@ class Op:
         return inspect.signature(self.function, eval_str=True)
 
     @cached_property
-    def arguments(self) -> list[str]:
-        """The function's dictionaries of tensors."""
-        return [name for name in self.python_signature.parameters if name in ARGUMENT_KINDS]
-
-    @cached_property
     def option_fields(self) -> dict[str, Any]:
         """Every other argument is an option: its annotation and default, as pydantic takes them."""
         return {
             name: (option.annotation, ... if option.default is option.empty else option.default)
             for name, option in self.python_signature.parameters.items()
-            if name not in ARGUMENT_KINDS
+            if name not in ARGUMENT_KINDS and name not in self.takes
         }
 
     @cached_property
@@ -87,41 +99,56 @@ class Op:
     def signature(self, options: Options) -> Signature:
         """The tensors that these options call for."""
         chosen = tuple(key for key in self.when if options[key[0]] == key[1])
-        if chosen not in self._signatures:
-            self._signatures[chosen] = reduce(or_, (self.when[key] for key in chosen), self.common)
-        return self._signatures[chosen]
-
-    @cached_property
-    def _signatures(self) -> dict[tuple[tuple[str, object], ...], Signature]:
-        return {}
+        if not torch.compiler.is_compiling() and chosen in self._signatures:
+            return self._signatures[chosen]
+        signature = self.common
+        for key in chosen:
+            signature = signature | self.when[key]
+        if not torch.compiler.is_compiling():
+            self._signatures[chosen] = signature
+        return signature
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
         """A call's arguments by name. The usual call spares `inspect`, which is slow."""
-        names = self.python_signature.parameters
-        if len(args) == len(self.arguments) and kwargs.keys() <= self.option_fields.keys():
-            by_position = dict(zip(names, args, strict=False))
-            if list(by_position) == self.arguments:
-                return {**by_position, **kwargs}
+        by_position = dict(zip(self._names, args, strict=False))
+        if torch.compiler.is_compiling() or (
+            len(args) == len(self.arguments)
+            and list(by_position) == self.arguments
+            and kwargs.keys() <= self.option_fields.keys()
+        ):
+            return {**by_position, **kwargs}
         return self.python_signature.bind(*args, **kwargs).arguments
 
     def call(self, arguments: Mapping[str, Any], *, extras: bool = False) -> Any:
-        """Validate the dictionaries and options in `arguments`, then run the maths."""
+        """Validate the dictionaries and options in `arguments`, then run the maths.
+
+        Nothing is validated while torch compiles or exports, since it cannot trace the checks.
+        """
         tensors = {name: arguments[name] for name in self.arguments}
-        with prefixed(self.name):
-            options = self._checked_options(arguments)
-            self.check_options(options)
+        if torch.compiler.is_compiling():
+            given = {**self._defaults, **arguments}
+            options: Options = {n: given[n] for n in self._names if n in given and n not in tensors}
             signature = self.signature(options)
-            device = check_tensors(signature, self.even, tensors)
+        else:
+            with prefixed(self.name):
+                options = self._checked_options(arguments)
+                self.check_options(options)
+                signature = self.signature(options)
+                check_tensors(signature, self.even, tensors)
+            options = {**options, **{n: arguments[n] for n in self.takes if n in arguments}}
         if "parameters" in tensors and self.is_built_in:
             # Ours look up an optional bias by its name, so another mode's must not be there.
             held = tensors["parameters"]
             tensors["parameters"] = {name: held[name] for name in signature.held_by("parameters")}
         function = self.with_extras if extras and self.with_extras else self.function
-        with without_autocast(device):
+        with without_autocast(_device(signature, tensors)):
             return function(**tensors, **options)
 
     def run(self, tensors: Tensors, options: Options, wanted: Collection[str]) -> Tensors:
-        """Results by name from tensors by name. Extras are computed only if `wanted`."""
+        """Results by name from tensors by name. Extras are computed only if `wanted`.
+
+        `options` also holds the `round` and the `generator`, for an op that `takes` them.
+        """
         signature = self.signature(options)
         arguments = {
             argument: {name: tensors[name] for name in signature.held_by(argument)}
@@ -147,6 +174,13 @@ class Op:
             raise AssemblyError(" ".join(problems)) from None
 
 
+def _device(signature: Signature, tensors: Mapping[str, Tensors]) -> torch.device:
+    for name, spec in signature.inputs.items():
+        if name in tensors[spec.argument]:
+            return tensors[spec.argument][name].device
+    return torch.device("cpu")
+
+
 def register_op(
     common: Signature,
     *,
@@ -162,7 +196,8 @@ def register_op(
     """Register a function as an op under its own name, and validate every call of it.
 
     The function takes some of `activations`, `parameters`, `masks` and `structure`, then annotated
-    options. It returns a tensor, a tuple in the order of `outputs`, or a dict.
+    options. It returns a tensor, a tuple in the order of `outputs`, or a dict. If it has the
+    arguments `round: int` or `generator: torch.Generator`, a pipeline supplies them.
 
     Args:
         common: The tensors that every mode has.

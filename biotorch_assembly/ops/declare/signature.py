@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -116,22 +115,15 @@ class Signature:
         """Without the optional masks."""
         return replace(self, inputs={n: s for n, s in self.inputs.items() if not s.optional})
 
-    @cached_property
+    @property
     def paddings(self) -> set[str]:
         """The masks that some tensor names as its `padding`."""
         specs = (*self.inputs.values(), *self.results.values())
         return {spec.padding for spec in specs if spec.padding}
 
-    @cached_property
+    @property
     def results(self) -> dict[str, Spec]:
         return self.outputs | self.extras
 
     def held_by(self, *arguments: str) -> Mapping[str, Spec]:
-        if arguments not in self._held:
-            held = {name: spec for name, spec in self.inputs.items() if spec.argument in arguments}
-            self._held[arguments] = held
-        return self._held[arguments]
-
-    @cached_property
-    def _held(self) -> dict[tuple[str, ...], dict[str, Spec]]:
-        return {}
+        return {name: spec for name, spec in self.inputs.items() if spec.argument in arguments}

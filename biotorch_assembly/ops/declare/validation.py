@@ -28,8 +28,8 @@ Description = tuple[str, str, Kind, torch.Size, torch.dtype, torch.device]
 
 def check_tensors(
     signature: Signature, even: Mapping[str, str], arguments: Mapping[str, Tensors]
-) -> torch.device:
-    """Refuse a missing tensor, a wrong dtype or axes that disagree. Returns the common device."""
+) -> None:
+    """Refuse a missing tensor, a wrong dtype or device, or axes that disagree."""
     described = []
     for name, spec in signature.inputs.items():
         held = arguments[spec.argument]
@@ -37,7 +37,8 @@ def check_tensors(
             continue
         tensor = _tensor(held, spec.argument, name, spec.axes)
         described.append((name, spec.axes, spec.kind, tensor.shape, tensor.dtype, tensor.device))
-    return _check(tuple(described), tuple(even.items()))
+    if described:
+        _check(tuple(described), tuple(even.items()))
 
 
 def _tensor(held: object, argument: str, name: str, axes: str) -> Tensor:
@@ -53,7 +54,7 @@ def _tensor(held: object, argument: str, name: str, axes: str) -> Tensor:
 
 
 @lru_cache(maxsize=1024)
-def _check(described: tuple[Description, ...], even: tuple[tuple[str, str], ...]) -> torch.device:
+def _check(described: tuple[Description, ...], even: tuple[tuple[str, str], ...]) -> None:
     first, _, _, _, _, first_device = described[0]
     floats = [(name, dtype) for name, _, kind, _, dtype, _ in described if kind == "float"]
     axes = Axes(dict(even))
@@ -69,4 +70,3 @@ def _check(described: tuple[Description, ...], even: tuple[tuple[str, str], ...]
         if device != first_device:
             raise AssemblyError(f"{name} is on {device}, but {first} is on {first_device}.")
         axes.match(name, pattern, sizes_of(shape, name))
-    return first_device
