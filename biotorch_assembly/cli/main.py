@@ -118,7 +118,7 @@ def _parser() -> argparse.ArgumentParser:
 def _dispatch(options: argparse.Namespace, command: list[str]) -> None:
     # These load torch and Hydra, which --help has no need of.
     with _loading_libraries():
-        from biotorch_assembly.cli import jobs, verbs
+        from biotorch_assembly.cli import jobs, plan, verbs
 
     first, *rest = options.words
     verb = first if "=" not in first and not first.startswith("~") else None
@@ -136,7 +136,7 @@ def _dispatch(options: argparse.Namespace, command: list[str]) -> None:
         return
     request = jobs.read_request(rest if verb else options.words, sweep=options.multirun)
     if options.cfg or verb:
-        jobs.apply(verbs.show_config if options.cfg else verbs.show_plan, request)
+        jobs.apply(verbs.show_config if options.cfg else plan.show_plan, request)
     elif request.is_sweep:
         from biotorch_assembly.cli.sweeps import run_sweep
 

@@ -59,6 +59,6 @@ def _write_inputs(folder: Path, plan: Plan, inputs: Tensors, names: Names) -> No
 def _plans_alike(plan: Plan, config: Document, folder: Path) -> bool:
     with suppress(AssemblyError):
         other = plan_run(load_config(with_paths(config, lambda name: str(folder / name))))
-        ours, theirs = (list(map(planned_step, each.program.calls)) for each in (plan, other))
+        ours, theirs = ([planned_step(n, each) for n in each.steps] for each in (plan, other))
         return ours == theirs
     return False

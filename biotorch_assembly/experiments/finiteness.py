@@ -6,19 +6,21 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from biotorch_assembly.assembly.graph.nodes import Node, is_step
 from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.assembly.run.program import Call, Through, Value
+from biotorch_assembly.assembly.run.execution import Run, Wrapper
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.tensors import Header
 from biotorch_assembly.ops.declare.signature import Tensors
 
 
 def execute_checked(
-    plan: Plan, inputs: Tensors, parameters: Tensors, through: Through | None = None
+    plan: Plan, inputs: Tensors, parameters: Tensors, wrapper: Wrapper | None = None
 ) -> dict[str, Tensor]:
     """The plan's outputs, if they, its parameters and all that its masks let in are finite."""
     for name in _not_finite(parameters):
         raise AssemblyError(
-            f"The parameter {_label(plan.parameters[name])} is {_first(parameters[name])}. "
+            f"The parameter {_label(name, plan.parameters[name])} is {_first(parameters[name])}. "
             "Parameters must be finite: use a checkpoint from before it diverged."
         )
     suspects = [name for name in _not_finite(inputs) if plan.inputs[name].kind == "float"]
@@ -29,7 +31,7 @@ def execute_checked(
         if inputs[name].isinf().any()
     }
     seed = plan.config.settings.seed
-    outputs = plan.execute({**inputs, **as_nan}, parameters, seed, through)
+    outputs = plan.execute({**inputs, **as_nan}, parameters, seed, wrapper)
     if _not_finite(outputs):
         del outputs, as_nan
         raise AssemblyError(_diagnosis(plan, inputs, parameters, suspects))
@@ -56,8 +58,9 @@ def _diagnosis(plan: Plan, inputs: Tensors, parameters: Tensors, suspects: list[
         if 0 < count <= len(places):
             row = places[count - 1].tolist()
             in_file = row[1:] if plan.adds_batch_axis else row
+            label = _label(name, plan.inputs[name].header)
             return (
-                f"The input {_label(plan.inputs[name])} is {_first(inputs[name][*row], in_file)}, "
+                f"The input {label} is {_first(inputs[name][*row], in_file)}, "
                 f"where no mask excludes it. Mend the value, or mask that position.\n{found}"
             )
         count -= len(places)
@@ -70,18 +73,18 @@ class _NotFiniteError(Exception):
 
 
 def _first_failure(plan: Plan, inputs: Tensors, parameters: Tensors) -> str:
-    def through(call: Call, tensors: Tensors) -> Tensors:
-        results = call.apply(tensors)
-        for name in _not_finite({name: results[name] for name in results if name in call.wanted}):
-            raise _NotFiniteError(f"{call.label} is the first to fail: its {name}", results[name])
+    def checked(run: Run, node: Node, tensors: Tensors) -> Tensors:
+        results = run.apply(node, tensors)
+        for name in _not_finite({name: results[name] for name in node.outputs if is_step(node)}):
+            raise _NotFiniteError(f"{node.label} is the first to fail: its {name}", results[name])
         return results
 
     try:
-        outputs = plan.execute(inputs, parameters, plan.config.settings.seed, through)
+        outputs = plan.execute(inputs, parameters, plan.config.settings.seed, checked)
     except _NotFiniteError as error:
         return f"{error.args[0]} is {_first(error.args[1])}"
     for name in _not_finite(outputs):
-        return f"The output {plan.program.outputs[name].name} is {_first(outputs[name])}"
+        return f"The output {plan.graph.outputs[name].name} is {_first(outputs[name])}"
     return ""
 
 
@@ -100,5 +103,5 @@ def _first(tensor: Tensor, within: list[int] | None = None) -> str:
     return f"{tensor[*index].item()} at {(within or []) + index}"
 
 
-def _label(value: Value) -> str:
-    return f"{value.name} in {value.header.file}" if value.header else value.name
+def _label(name: str, header: Header | None) -> str:
+    return f"{name} in {header.file}" if header else name

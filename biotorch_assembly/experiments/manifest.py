@@ -56,7 +56,7 @@ def recorded_config(plan: Plan) -> Document:
     """With what the run chose for itself, and without what has no say in its numbers."""
     document = {k: v for k, v in plan.config.document().items() if k not in ("out", "bundle")}
     if "outputs" in document:
-        document["outputs"] = list(plan.program.outputs)
+        document["outputs"] = list(plan.graph.outputs)
     threads = plan.config.settings.threads or torch.get_num_threads()
     return document | {"dtype": dtype_name(plan.dtype), "threads": threads}
 
@@ -67,7 +67,8 @@ def recorded_environment(plan: Plan) -> Document:
 
 def own_code(plan: Plan) -> dict[str, str]:
     """The SHA-256 of the file of each op that is not ours, since no version number tracks it."""
-    ops = {call.op.name: call.op for call in plan.program.calls if not call.op.is_built_in}
+    used = (node.op.declaration for node in plan.steps)
+    ops = {op.name: op for op in used if not op.is_built_in}
     files = {n: Path(inspect.unwrap(op.function).__code__.co_filename) for n, op in ops.items()}
     return {f"op.{name}": file_digest(file) for name, file in files.items() if file.is_file()}
 

@@ -8,18 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.masks.padding import padding_by
+from biotorch_assembly.assembly.graph.nodes import RESULT, Node, StepOp, Value, is_step
+from biotorch_assembly.assembly.graph.ops import ADD
+from biotorch_assembly.assembly.masks.ops import CLEAR
+from biotorch_assembly.assembly.masks.padding import shares_columns
 from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.assembly.run.program import (
-    Add,
-    Binding,
-    Call,
-    Clear,
-    Instruction,
-    State,
-    Value,
-)
-from biotorch_assembly.compute.masking import any_kept
+from biotorch_assembly.compute.masking import any_kept, real_residues
 from biotorch_assembly.ops.declare.axes import Axes
 from biotorch_assembly.ops.declare.signature import PADDING_MASKS, Tensors
 
@@ -29,125 +23,116 @@ Real = dict[Value, Tensor]
 """Masks that broadcast to their tensors. A tensor without padding has none."""
 
 
-class RealPositions:
-    """Watches a run, and then follows the masks to its outputs."""
-
-    def __init__(self, plan: Plan, inputs: Tensors) -> None:
-        self._program = plan.program
-        given = {value: inputs[name] for name, value in plan.inputs.items()}
-        settings = plan.config.settings
-        self._state = State(given, settings.seed, torch.device(settings.device))
-        self._shapes: dict[Call, dict[str, torch.Size]] = {}
-
-    def watch(self, call: Call, tensors: Tensors, results: Tensors) -> None:
-        wanted = {name: results[name] for name in call.wanted}
-        self._shapes[call] = {name: tensors[name].shape for name in call.masks}
-        self._shapes[call] |= {f"result.{name}": x.shape for name, x in wanted.items()}
-        self._state.tensors |= {
-            call.results[name]: x for name, x in wanted.items() if not x.is_floating_point()
-        }
-
-    def of_outputs(self, outputs: Tensors) -> dict[str, Tensor]:
-        """A mask that broadcasts to the output, for each that has padding."""
-        values = self._program.outputs
-        shapes = {values[name]: tensor.shape for name, tensor in outputs.items()}
-        real: Real = {}
-        for instruction in self._deciding():
-            if isinstance(instruction, Call):
-                real |= self._of_results(instruction, real)
-            elif isinstance(instruction, Clear):
-                shape = shapes.get(instruction.result) or instruction.result.shape
-                if shape:
-                    mask = instruction.padding.build(shape[:-1], self._state)
-                    real[instruction.result] = mask[..., None]
-            elif instruction.update in real:
-                real[instruction.result] = real[instruction.update]
-        masks = {name: real[value] for name, value in values.items() if value in real}
-        return {name: mask for name, mask in masks.items() if not mask.all()}
-
-    def _deciding(self) -> list[Instruction]:
-        """The few instructions on which the outputs' padding depends, in running order."""
-        program = self._program
-        undeclared = {
-            value
-            for call in program.calls
-            for name, value in call.results.items()
-            if not call.signature.results[name].padding
-        }
-        needed, found = set(program.outputs.values()), []
-        for instruction, _ in reversed(program.schedule):
-            if needed.isdisjoint(instruction.gives()):
-                continue
-            found.append(instruction)
-            if isinstance(instruction, Call):
-                needed.update(_unmasked(instruction).values())
-            # A sum whose steps agree on its padding is cleared. Where they do not, it has none.
-            elif isinstance(instruction, Add) and instruction.update in undeclared:
-                needed.add(instruction.update)
-        return found[::-1]
-
-    def _of_results(self, call: Call, real: Real) -> Real:
-        shapes, inputs = self._shapes[call], call.signature.inputs
-        masks = {
-            name: padding_by(call, name).build(shapes[name], self._state)
-            for name in call.masks
-            if name in call.signature.paddings
-            or (inputs[name].kind == "mask" and name.endswith(PADDING_MASKS))
-        }
-        padded = masks | {n: real[v] for n, v in _unmasked(call).items() if v in real}
-        lines = [
-            line
-            for name, mask in padded.items()
-            for line in _lines(call.axes.terms(inputs[name].axes) or [], mask)
-        ]
-        lines += self._lines_of_targets(call, masks)
-        found = {}
-        for name in call.wanted:
-            spec = call.signature.results[name]
-            if spec.padding in masks and not _is_absent(call, spec.padding):
-                parts = [masks[spec.padding][..., None]]
-            else:
-                parts = list(_spread(lines, call.axes, spec.axes))
-            if parts:
-                found[call.results[name]] = reduce(torch.logical_and, parts)
-        return found
-
-    def _lines_of_targets(self, call: Call, masks: Tensors) -> Iterator["_Line"]:
-        """Where no mask covers the tokens, the real ones are those that have a real atom."""
-        shapes, signature = self._shapes[call], call.signature
-        lengths = {
-            term: length
-            for name in call.wanted
-            for term, length in zip(
-                signature.results[name].axes.split(), shapes[f"result.{name}"], strict=False
-            )
-        }
-        for name, spec in signature.held_by("structure").items():
-            if spec.into in lengths and (mask := masks.get(spec.in_range_where or "")) is not None:
-                index = call.masks[name].build(shapes[name], self._state).long()
-                count = lengths[spec.into]
-                places = index.where(mask, count)
-                hit = index.new_zeros(len(index), count + 1, dtype=torch.bool)
-                yield spec.axes.split()[0], spec.into, hit.scatter_(1, places, True)[:, :count]
-
-
 _Line = tuple[str, str, Tensor]
 """The names of the batch and of another axis, and where along that one each item is real."""
 
 
-def _unmasked(call: Call) -> dict[str, Value]:
-    """The activations whose padding no mask of the call tells."""
-    activations = call.signature.held_by("activations")
-    return {
-        name: call.floats[name]
-        for name, spec in activations.items()
-        if not spec.padding or _is_absent(call, spec.padding)
+class RealPositions:
+    """Watches a run, and follows the masks to its outputs."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._real: Real = {}
+        self._deciding: set[Node] = set()
+        """The few nodes on which the outputs' padding depends."""
+        undeclared = {
+            value
+            for node in plan.steps
+            for name, value in node.outputs.items()
+            if not node.op.signature.results[name].padding
+        }
+        needed = set(plan.graph.outputs.values())
+        for node in reversed(plan.graph.nodes):
+            if needed.isdisjoint(node.outputs.values()):
+                continue
+            self._deciding.add(node)
+            if is_step(node):
+                needed.update(_unmasked(node).values())
+            elif node.op is ADD:
+                # A sum whose steps agree on its padding is cleared. Where they do not, it has none.
+                needed.update({node.inputs["update"]} & undeclared)
+            elif node.op is not CLEAR:
+                needed.update(node.inputs[name] for name in node.op.alike)
+
+    def watch(self, node: Node, tensors: Tensors, results: Tensors) -> None:
+        if node not in self._deciding:
+            return
+        if is_step(node):
+            self._real |= self._of_results(node, tensors, results)
+        elif node.op is CLEAR:
+            self._real[node.outputs[RESULT]] = tensors["keep"][..., None]
+        else:
+            for name in ["update"] if node.op is ADD else node.op.alike:
+                if node.inputs[name] in self._real:
+                    self._real[node.outputs[RESULT]] = self._real[node.inputs[name]]
+
+    def of_outputs(self) -> dict[str, Tensor]:
+        """A mask that broadcasts to the output, for each that has padding."""
+        outputs = self._plan.graph.outputs.items()
+        masks = {name: self._real[value] for name, value in outputs if value in self._real}
+        return {name: mask for name, mask in masks.items() if not mask.all()}
+
+    def _of_results(self, node: Node[StepOp], tensors: Tensors, results: Tensors) -> Real:
+        signature, axes = node.op.signature, self._plan.shapes.axes(node)
+        masks = {
+            name: _real_by(name, node, tensors)
+            for name, spec in signature.held_by("masks").items()
+            if name in signature.paddings or name.endswith(PADDING_MASKS)
+        }
+        padded = masks | {n: self._real[v] for n, v in _unmasked(node).items() if v in self._real}
+        lines = [
+            line
+            for name, mask in padded.items()
+            for line in _lines(axes.terms(signature.inputs[name].axes) or [], mask)
+        ]
+        lines += _lines_of_targets(node, masks, tensors, results)
+        found = {}
+        for name, value in node.outputs.items():
+            spec = signature.results[name]
+            if spec.padding in masks and not node.op.masks[spec.padding].absent:
+                parts = [masks[spec.padding][..., None]]
+            else:
+                parts = list(_spread(lines, axes, spec.axes))
+            if parts:
+                found[value] = reduce(torch.logical_and, parts)
+        return found
+
+
+def _real_by(name: str, node: Node[StepOp], tensors: Tensors) -> Tensor:
+    """The positions that one of a step's masks does not pad."""
+    mask, real = tensors[name], node.op.signature.inputs[name].real
+    if shares_columns(node.op.masks, name):
+        mask = mask & real_residues(tensors["pair_mask"])[:, None]
+    return real(mask) if real else mask
+
+
+def _lines_of_targets(
+    node: Node[StepOp], masks: Tensors, tensors: Tensors, results: Tensors
+) -> Iterator[_Line]:
+    """Where no mask covers the tokens, the real ones are those that have a real atom."""
+    signature = node.op.signature
+    lengths = {
+        term: length
+        for name in node.outputs
+        for term, length in zip(
+            signature.results[name].axes.split(), results[name].shape, strict=False
+        )
     }
+    for name, spec in signature.held_by("structure").items():
+        if spec.into in lengths and (mask := masks.get(spec.in_range_where or "")) is not None:
+            count = lengths[spec.into]
+            places = tensors[name].long().where(mask, count)
+            hit = places.new_zeros(len(places), count + 1, dtype=torch.bool)
+            yield spec.axes.split()[0], spec.into, hit.scatter_(1, places, True)[:, :count]
 
 
-def _is_absent(call: Call, mask: str) -> bool:
-    binding = call.masks[mask]
-    return isinstance(binding, Binding) and binding.absent
+def _unmasked(node: Node[StepOp]) -> dict[str, Value]:
+    """The activations whose padding no mask of the step tells."""
+    return {
+        name: node.inputs[name]
+        for name, spec in node.op.signature.held_by("activations").items()
+        if not spec.padding or node.op.masks[spec.padding].absent
+    }
 
 
 def _lines(terms: Sequence[str], mask: Tensor) -> Iterator[_Line]:

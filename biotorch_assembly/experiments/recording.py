@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from biotorch_assembly.assembly.graph.nodes import Node, StepOp, is_step, join
 from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.assembly.run.program import Call
+from biotorch_assembly.assembly.run.execution import Run
 from biotorch_assembly.assembly.weights.block_choice import without_rounds
 from biotorch_assembly.experiments.finiteness import execute_checked
 from biotorch_assembly.experiments.real_positions import RealPositions
@@ -18,7 +19,7 @@ from biotorch_assembly.experiments.views import (
     entropies_of,
     free_extras,
     last_rounds,
-    viewed_calls,
+    viewed_steps,
     views_of,
 )
 from biotorch_assembly.ops.declare.signature import Tensors
@@ -46,10 +47,8 @@ def record(
     progress: Progress | None = None,
 ) -> Recording:
     """`entropy` takes a pass over whole attention tensors, so only a sweep asks for it."""
-    recording, calls = Recording(), plan.program.calls
-    viewed, positions = viewed_calls(calls), RealPositions(plan, inputs)
-    measured = set(last_rounds(calls) if entropy else ())
-    with_extras = viewed | measured
+    recording, positions = Recording(), RealPositions(plan)
+    viewed, measured = viewed_steps(plan.steps), set(last_rounds(plan.steps) if entropy else ())
     device = torch.device(plan.config.settings.device)
     started = 0.0
 
@@ -58,50 +57,54 @@ def record(
             torch.cuda.synchronize(device)
         return time.perf_counter()
 
-    def through(call: Call, tensors: Tensors) -> Tensors:
+    def watched(run: Run, node: Node, tensors: Tensors) -> Tensors:
+        """A step's time includes that of the adds and masks since the last one."""
         nonlocal started
         started = started or now()
-        results = call.apply(tensors, free_extras(call) if call in with_extras else ())
-        recording.steps.append(_step(call, tensors, results) | {"seconds": now() - started})
-        if call in viewed:
-            for name, view in views_of(call, tensors, results):
-                # A copy, or the sample would keep the whole tensor alive.
-                values = view.values.to("cpu", torch.float32, copy=True)
-                recording.views[call.results[name].name] = view._replace(values=values)
-        for name, value in entropies_of(call, tensors, results) if call in measured else ():
-            recording.entropy[without_rounds(call.results[name].name)] = value
-        positions.watch(call, tensors, results)
+        if not is_step(node):
+            results = run.apply(node, tensors)
+            positions.watch(node, tensors, results)
+            return results
+        is_shown = node in viewed or node in measured
+        results = run.apply(node, tensors, free_extras(node, plan.shapes) if is_shown else ())
+        recording.steps.append(_step(node, plan, tensors, results) | {"seconds": now() - started})
+        for name, view in views_of(run, node, tensors, results) if node in viewed else ():
+            # A copy, or the sample would keep the whole tensor alive.
+            values = view.values.to("cpu", torch.float32, copy=True)
+            recording.views[join(node.path, name)] = view._replace(values=values)
+        for name, value in entropies_of(run, node, tensors, results) if node in measured else ():
+            recording.entropy[without_rounds(join(node.path, name))] = value
+        positions.watch(node, tensors, results)
         if progress:
-            progress(len(recording.steps), len(calls))
+            progress(len(recording.steps), len(plan.steps))
         started = now()
         return results
 
-    recording.outputs = execute_checked(plan, inputs, parameters, through)
-    recording.real = positions.of_outputs(recording.outputs)
+    recording.outputs = execute_checked(plan, inputs, parameters, watched)
+    recording.real = positions.of_outputs()
     return recording
 
 
-def planned_step(call: Call) -> dict[str, Any]:
-    sizes = {name: call.axes.size(axis) for name, axis in call.op.sizes.items()}
+def planned_step(node: Node[StepOp], plan: Plan) -> dict[str, Any]:
+    axes, op = plan.shapes.axes(node), node.op.declaration
     return {
-        "name": call.path,
-        "op": call.op.name,
-        "sizes": {name: size.value for name, size in sizes.items() if size},
-        "masks": {name: str(source) for name, source in call.masks.items()},
+        "name": node.path,
+        "op": op.name,
+        "sizes": {name: size.value for name, axis in op.sizes.items() if (size := axes.size(axis))},
+        "masks": {name: mask.text for name, mask in node.op.masks.items()},
     }
 
 
-def _step(call: Call, tensors: Tensors, results: Tensors) -> dict[str, Any]:
-    routes = {"added_to": call.step.fields.add, "written_to": call.step.fields.write}
-    return planned_step(call) | {
+def _step(node: Node[StepOp], plan: Plan, tensors: Tensors, results: Tensors) -> dict[str, Any]:
+    routes = {"added_to": node.op.step.fields.add, "written_to": node.op.step.fields.write}
+    return planned_step(node, plan) | {
         "reads": {
-            name: {"shape": list(tensors[name].shape), "from": call.floats[name].name}
-            for name in call.signature.held_by("activations")
+            name: {"shape": list(tensors[name].shape), "from": node.inputs[name].name}
+            for name in node.op.signature.held_by("activations")
         },
         "gives": {
             name: {"shape": list(results[name].shape)}
             | {route: to[name] for route, to in routes.items() if name in to}
-            for name in call.results
-            if name in call.wanted
+            for name in node.outputs
         },
     }

@@ -39,7 +39,8 @@ def replay(
     plan, recording = recompute(run, overrides, progress)
     now = recorded_environment(plan) | plan.config.settings.model_dump()
     # In the order in which the steps make them, so that the first to differ is nearest the cause.
-    order = {name: value.made_at for name, value in plan.program.outputs.items()}
+    made_at = {v: at for at, node in enumerate(plan.graph.nodes) for v in node.outputs.values()}
+    order = {name: made_at.get(value, -1) for name, value in plan.graph.outputs.items()}
     differences = compare_tensors(stored, recording.outputs, tolerance, [recording.real])
     return Replay(
         sorted(differences, key=lambda each: order.get(each.name, 0)),

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from biotorch_assembly import __version__
 from biotorch_assembly.assembly.config.steps import Config
+from biotorch_assembly.assembly.graph.nodes import distinct_masks
 from biotorch_assembly.assembly.plan import Plan, plan_run
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.digests import file_digests
@@ -162,14 +163,12 @@ def require_drawn_dropout(config: Config, swept: Iterable[str]) -> None:
     names = {key.rpartition(".")[2] for key in swept}
     if not any(step.op and step.op.dropout_rates & names for step in config.root.walk()):
         return
-    for call in plan_run(config).program.calls:
-        for rate, mask in call.dropouts.items():
-            if rate in names and not (mask.key or mask.absent):
-                name = next(name for name in call.masks if call.masks[name] is mask)
-                raise AssemblyError(
-                    f"The inputs hold {mask}, so sweeping {rate} would drop nothing. To draw at "
-                    f"each rate, say '{call.step.key}masks.{name}={{source:bernoulli}}'."
-                )
+    for mask, (node, name) in distinct_masks(plan_run(config).steps).items():
+        if (rate := mask.spec.dropout) in names and not (mask.key or mask.absent):
+            raise AssemblyError(
+                f"The inputs hold {mask.text}, so sweeping {rate} would drop nothing. To draw at "
+                f"each rate, say '{node.op.step.key}masks.{name}={{source:bernoulli}}'."
+            )
 
 
 def is_written_by(out: Path, file: Path) -> bool:

@@ -1,23 +1,23 @@
 """Small samples of attention and updates, taken during a run for its report."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.run.program import Call
-from biotorch_assembly.ops.declare.signature import Tensors
+from biotorch_assembly.assembly.graph.nodes import Node, StepOp
+from biotorch_assembly.assembly.graph.shapes import Shapes
+from biotorch_assembly.assembly.run.execution import Run
+from biotorch_assembly.ops.declare.signature import Spec, Tensors
 
 MAX_PIXELS = 128
 MAX_PANELS = 32
 MAX_VIEWED_STEPS = 16
-# These ops take the same route with and without their extras, so asking changes no bit.
-FREE_EXTRAS = ("sequence_weighted_msa_attention", "atom_attention_layer")
 MAX_EXTRA_ELEMENTS = 1 << 25
 MAX_RECOMPUTED_ELEMENTS = 1 << 21
-TRIANGLE_RESIDUES = 32
+SAMPLED_RESIDUES = 32
 ENTROPY_CHUNK = 1 << 20
 
 
@@ -38,51 +38,55 @@ class View(NamedTuple):
     values: Tensor
 
 
-NO_AXIS = Axis("", 1)
+def last_rounds(steps: Sequence[Node[StepOp]]) -> list[Node[StepOp]]:
+    return list({node.op.step.key: node for node in steps}.values())
 
 
-def last_rounds(calls: Sequence[Call]) -> list[Call]:
-    return list({call.step.key: call for call in calls}.values())
-
-
-def viewed_calls(calls: Sequence[Call]) -> set[Call]:
+def viewed_steps(steps: Sequence[Node[StepOp]]) -> set[Node[StepOp]]:
     """Of very many steps, those at either end."""
-    last = last_rounds(calls)
+    last = last_rounds(steps)
     return {*last[: MAX_VIEWED_STEPS // 2], *last[-MAX_VIEWED_STEPS // 2 :]}
 
 
-def free_extras(call: Call) -> list[str]:
+def free_extras(node: Node[StepOp], shapes: Shapes) -> list[str]:
+    """The attention weights that the op forms anyway, so that asking for them changes no bit."""
     return [
         name
-        for name in call.signature.extras
-        if call.op.name in FREE_EXTRAS and call.results[name].elements <= MAX_EXTRA_ELEMENTS
+        for name, spec in _attentions(node).items()
+        if spec.mean_over is None and _elements(node, spec, shapes) <= MAX_EXTRA_ELEMENTS
     ]
 
 
-def views_of(call: Call, tensors: Tensors, results: Tensors) -> Iterator[tuple[str, View]]:
-    for name, spec in call.signature.results.items():
-        if name in results and (view := _view(name, spec.axes, results[name], tensors)):
-            yield name, view
-    if call.op.name == "triangle_attention":
-        yield "attention", _triangle_attention(call, tensors)
+def views_of(
+    run: Run, node: Node[StepOp], tensors: Tensors, results: Tensors
+) -> Iterator[tuple[str, View]]:
+    for name, spec in node.op.signature.results.items():
+        terms = spec.axes.split()
+        if spec.mean_over is not None:
+            yield name, _among_few_residues(run, node, name, tensors)
+        elif name in results and spec.softmax is not None and 2 < len(terms) < 6:
+            yield name, _attention(node, name, results[name][0], tensors)
+        elif name in results and name == "update" and terms[:-1] == ["B", "N", "N"]:
+            title, names = "Pair update, RMS over channels", ("", "", "residues", "residues")
+            view = _sampled(title, names, results[name][:1, None])
+            size = torch.linalg.vector_norm(view.values, dim=-1) / math.sqrt(view.values.shape[-1])
+            yield name, view._replace(values=size)
 
 
-def entropies_of(call: Call, tensors: Tensors, results: Tensors) -> Iterator[tuple[str, float]]:
+def entropies_of(
+    run: Run, node: Node[StepOp], tensors: Tensors, results: Tensors
+) -> Iterator[tuple[str, float]]:
     """The mean entropy, in nats, of each attention's rows that attend to anything."""
-    missing = [
+    attentions = _attentions(node)
+    if missing := [
         name
-        for name, spec in call.signature.extras.items()
-        if name not in results
-        and (name, spec.axes) in SOFTMAX_DIMS
-        and call.results[name].elements <= MAX_RECOMPUTED_ELEMENTS
-    ]
-    if missing:  # A second call, since the extras' route may give other bits.
-        results = call.apply(tensors, missing)
-    for name, spec in call.signature.results.items():
-        dim = SOFTMAX_DIMS.get((name, spec.axes))
-        if dim is None or name not in results:
-            continue
-        weights = results[name].movedim(dim, -1)
+        for name, spec in attentions.items()
+        if name not in results and _elements(node, spec, run.shapes) <= MAX_RECOMPUTED_ELEMENTS
+    ]:  # A second call, since asking for these may give the outputs other bits.
+        results = run.apply(node, tensors, missing)
+    for name in filter(results.__contains__, attentions):
+        weights = results[name].movedim(attentions[name].softmax or 0, -1)
+        weights = weights[(None,) * (3 - weights.ndim)]
         total, rows = 0.0, 0
         along = -2 if weights.shape[-2] > weights.shape[1] else 1
         per_chunk = max(ENTROPY_CHUNK * weights.shape[along] // weights.numel(), 1)
@@ -93,47 +97,35 @@ def entropies_of(call: Call, tensors: Tensors, results: Tensors) -> Iterator[tup
             yield name, total / rows
 
 
-SOFTMAX_DIMS = {
-    ("weights", "B N N H T"): 4,
-    ("weights", "B T N N"): 1,
-    ("sequence_weights", "B S L H"): 1,
-    ("attention", "B L L H"): 2,
-    ("attention", "B H A K"): 3,
-    ("attention", "B N N H N"): 4,
-}
-PAIR = ("residues", "residues")
-# For each result: its title, the view's axes, and how one item of the batch becomes those.
-GRIDS: dict[tuple[str, str], tuple[str, Sequence[str], Callable[[Tensor], Tensor]]] = {
-    ("weights", "B N N H T"): (
-        "Template attention",
-        ("heads", "templates", *PAIR),
-        lambda x: x.permute(2, 3, 0, 1),
-    ),
-    ("weights", "B T N N"): ("Template shares", ("", "templates", *PAIR), lambda x: x[None]),
-    ("sequence_weights", "B S L H"): (
-        "MSA sequence weights",
-        ("", "heads", "sequences", "residues"),
-        lambda x: x.movedim(2, 0)[None],
-    ),
-    ("attention", "B L L H"): (
-        "MSA row attention",
-        ("", "heads", *PAIR),
-        lambda x: x.movedim(2, 0)[None],
-    ),
-}
+def _attentions(node: Node[StepOp]) -> dict[str, Spec]:
+    return {n: spec for n, spec in node.op.signature.results.items() if spec.softmax is not None}
 
 
-def _view(name: str, axes: str, tensor: Tensor, tensors: Tensors) -> View | None:
-    if (name, axes) in GRIDS:
-        title, axis_names, arrange = GRIDS[name, axes]
-        return _sampled(title, axis_names, arrange(tensor[0]))
-    if (name, axes) == ("attention", "B H A K") and "key_index" in tensors:
-        return _atom_windows(tensor[0], tensors["key_index"][0])
-    if name == "update" and axes.split()[:-1] == ["B", "N", "N"]:
-        view = _sampled("Pair update, RMS over channels", ("", "", *PAIR), tensor[:1, None])
-        size = torch.linalg.vector_norm(view.values, dim=-1) / math.sqrt(tensor.shape[-1])
-        return view._replace(values=size)
-    return None
+def _elements(node: Node[StepOp], spec: Spec, shapes: Shapes) -> int:
+    return math.prod(filter(None, shapes.axes(node).lengths(spec.axes)))
+
+
+def _attention(node: Node[StepOp], name: str, weights: Tensor, tensors: Tensors) -> View:
+    spec = node.op.signature.results[name]
+    view = _grid(node, name, spec.axes.split()[1:], weights)
+    for key, index in node.op.signature.held_by("structure").items():
+        # Weights over slots, whose keys are positions along the queries' own axis.
+        if index.axes.split()[1:] == spec.axes.split()[-2:] and index.into in index.axes.split():
+            names = [axis.name for axis in view.axes[:3]]
+            grid = weights[(None,) * (4 - weights.ndim)]
+            return _windows(_sampled(view.title, names, grid), tensors[key][0])
+    return view
+
+
+def _grid(node: Node[StepOp], name: str, terms: Sequence[str], weights: Tensor) -> View:
+    """Heads come first, and two axes of one name make the maps."""
+    sizes = {axis: size for size, axis in node.op.declaration.sizes.items()}
+    order = sorted(
+        range(len(terms)), key=lambda d: (terms.count(terms[d]), sizes.get(terms[d]) != "heads")
+    )
+    names = ["", ""][len(terms) - 2 :] + [sizes.get(terms[dim], terms[dim]) for dim in order]
+    grid = weights.permute(order)[(None,) * (4 - len(terms))]
+    return _sampled(node.op.signature.results[name].title or name, names, grid)
 
 
 def _sampled(title: str, names: Sequence[str], grid: Tensor) -> View:
@@ -147,9 +139,8 @@ def _sampled(title: str, names: Sequence[str], grid: Tensor) -> View:
     return View(title, axes, grid[every])
 
 
-def _atom_windows(attention: Tensor, key_index: Tensor) -> View:
+def _windows(view: View, key_index: Tensor) -> View:
     """Slots may come in any order, so each is placed at its key's offset from the atom."""
-    view = _sampled("Atom windows", ("", "heads", "atoms"), attention[None])
     atoms = view.axes[2]
     own = torch.arange(0, atoms.length, atoms.step, device=key_index.device)
     offset = (key_index[:: atoms.step].long() - own[:, None]) * view.values[0].any(0)
@@ -161,18 +152,21 @@ def _atom_windows(attention: Tensor, key_index: Tensor) -> View:
     return View(view.title, [*view.axes, offsets], windows.scatter_add_(-1, column, view.values))
 
 
-def _triangle_attention(call: Call, tensors: Tensors) -> View:
-    """All of it has N³ entries and takes another route, so the op runs again on a few residues.
+def _among_few_residues(run: Run, node: Node[StepOp], name: str, tensors: Tensors) -> View:
+    """Weights over three axes of residues are too many, so the op runs again on a few.
 
-    A logit depends only on its three residues: this is the true attention, renormalised over them.
+    If a logit depends only on its three residues, this is the true attention, renormalised.
     """
-    length = tensors["pair"].shape[1]
-    step = math.ceil(length / TRIANGLE_RESIDUES)
-    few = {name: tensors[name][:1, ::step, ::step] for name in ("pair", "pair_mask")}
-    attention = call.apply({**tensors, **few}, ["attention"])["attention"][0]
-    shared = 0 if call.options["node"] == "starting" else 1
-    rows = attention.any(-1).sum(shared).clamp(min=1)
-    mean = (attention.sum(shared) / rows[..., None]).movedim(1, 0)
-    title = "Triangle attention among the residues shown, mean over the shared one"
-    residues = Axis("residues", length, step)
-    return View(title, [NO_AXIS, Axis("heads", len(mean)), residues, residues], mean[None])
+    spec, inputs = node.op.signature.results[name], node.op.signature.inputs
+    terms, shared = spec.axes.split()[1:], (spec.mean_over or 0) - 1
+    (length,) = run.shapes.axes(node).shape(residues := terms.pop(shared))
+    step = math.ceil(length / SAMPLED_RESIDUES)
+    cuts = {"B": slice(1), residues: slice(None, None, step)}
+    few = {
+        key: x[tuple(cuts.get(term, slice(None)) for term in inputs[key].axes.split())]
+        for key, x in tensors.items()
+    }
+    weights = run.call(node.op, few, node.options, [name])[name][0]
+    rows = weights.any((spec.softmax or 0) - 1, keepdim=True).sum(shared).clamp(min=1)
+    view = _grid(node, name, terms, weights.sum(shared) / rows)
+    return view._replace(axes=[*view.axes[:2], *[Axis(view.axes[2].name, length, step)] * 2])

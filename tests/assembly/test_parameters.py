@@ -149,6 +149,8 @@ def test_a_step_without_parameters_is_told_to_name_its_own():
 
 @pytest.mark.parametrize("name", [*pipeline_configs(), *op_configs()])
 def test_random_parameters_fit_the_random_inputs(name):
-    planned = plan_run(load_config(name, {"inputs": "random", "weights": "random"})).parameters
+    planned = plan_run(
+        load_config(name, {"inputs": "random", "weights": "random"})
+    ).parameter_shapes
     drawn = dict(random_model(name).named_parameters())
-    assert {n: t.shape for n, t in drawn.items()} == {n: v.shape for n, v in planned.items()}
+    assert {n: t.shape for n, t in drawn.items()} == planned

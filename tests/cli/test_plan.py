@@ -22,10 +22,11 @@ def test_plan_shows_each_step_without_reading_a_tensor(cli, monkeypatch):
     monkeypatch.delattr(tensors, "read_tensors")
     code, printed, _ = cli("plan", f"config={MODEL}")
     assert code == 0
-    assert len(re.findall("^Step ", printed, re.MULTILINE)) == 21
+    assert len(re.findall("^Step ", printed, re.MULTILINE)) == 6
     assert_mentions(
         re.sub(" +", " ", printed),
-        "Step trunk.3.tri_att_end (triangle_attention) node=ending",
+        "Step trunk.{0..3}.tri_att_end (triangle_attention) node=ending",
+        "4 rounds; 4 sets of",
         "reads query [1, 12, 12, 32] pair (",
         "template_mask [1, 4, 12, 12] {source:first,count:2} within template_mask",
         "pair_mask [1, 12, 12] {source:outer,of:residue_mask}",

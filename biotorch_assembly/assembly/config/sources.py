@@ -1,15 +1,13 @@
-"""Where a mask or an index comes from. Class fields are the config format."""
+"""Where a mask or an index comes from. Class fields are the config format.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Annotated, Any, ClassVar, Literal
+`masks.ops` has the formula of each source.
+"""
 
-import torch
+from collections.abc import Iterator, Sequence, Sized
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt
-from torch import Tensor
 
-from biotorch_assembly.assembly.draws import generator
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.ops.declare.signature import Kind, Spec
 
@@ -23,34 +21,13 @@ class Strict(BaseModel):
     )
 
 
-@dataclass(frozen=True)
-class Target:
-    """The tensor that a source must fill."""
-
-    spec: Spec
-    shape: tuple[int, ...]
-    tensors: Mapping[str, Tensor]
-    inherited: Callable[[], Tensor] | None
-    seed: int
-    draw_name: str
-    device: torch.device
-
-    def spread(self, tensor: Tensor, dims: Dims) -> Tensor:
-        """A tensor that has the axes `dims` of the target, made to broadcast over the others."""
-        return tensor[tuple(slice(None) if d in dims else None for d in range(len(self.shape)))]
-
-    def count(self, dim: int) -> Tensor:
-        """0, 1, 2, ... along one axis."""
-        return self.spread(torch.arange(self.shape[dim], device=self.device), [dim])
-
-
 class Source(Strict):
     of_kind: ClassVar[Kind | None] = None
     """The kind of tensor that `of` names, if it differs from the target's."""
 
     @property
     def tensor_name(self) -> str | None:
-        return None
+        return of if isinstance(of := getattr(self, "of", None), str) else None
 
     def parts(self) -> Iterator["Source"]:
         """This source and all that it combines."""
@@ -60,31 +37,15 @@ class Source(Strict):
         """The sets of the target's axes that the named tensor may have."""
         return []
 
+    def dims(self, spec: Spec, rank: int, lengths: Sized | None) -> Dims:
+        """The form that fits a named tensor of these lengths, or else the first."""
+        forms = self.forms(spec, rank)
+        return next((dims for dims in forms if len(dims) == len(lengths or dims)), forms[0])
+
     def check(self, spec: Spec, shape: Sequence[int | None]) -> None:
         """Refuse a target that this source cannot fill."""
         if spec.kind == "index":
             raise AssemblyError("This source gives a mask, but an index is a tensor or a window.")
-
-    def build(self, target: Target) -> Tensor:
-        """A tensor that broadcasts to the target's shape."""
-        raise NotImplementedError
-
-    def _named_tensor(self, target: Target) -> Tensor:
-        tensor = target.tensors[self.tensor_name or ""]
-        if (self.of_kind or target.spec.kind) == "mask" and tensor.dtype != torch.bool:
-            tensor = _zeros_and_ones(self.tensor_name, tensor)
-        forms = {len(dims): dims for dims in self.forms(target.spec, len(target.shape))}
-        return target.spread(tensor, forms[tensor.ndim])
-
-
-def _zeros_and_ones(name: str | None, tensor: Tensor) -> Tensor:
-    mask = tensor == 1
-    if not (mask | (tensor == 0)).all():
-        raise AssemblyError(
-            f"The mask {name} holds values other than 0 and 1. Save it as bool, with True for "
-            "what takes part: in an additive mask of 0 and -1e9, that is `mask == 0`."
-        )
-    return mask
 
 
 class Auto(Source):
@@ -92,18 +53,11 @@ class Auto(Source):
 
     source: Literal["auto"]
 
-    def build(self, target: Target) -> Tensor:
-        assert target.inherited
-        return target.inherited()
-
 
 class All(Source):
     """True everywhere."""
 
     source: Literal["all"]
-
-    def build(self, target: Target) -> Tensor:
-        return torch.ones((), dtype=torch.bool, device=target.device)
 
 
 ALL = All.model_construct(source="all")
@@ -115,10 +69,6 @@ class Named(Source):
     source: Literal["tensor"]
     of: str
 
-    @property
-    def tensor_name(self) -> str:
-        return self.of
-
     def forms(self, spec: Spec, rank: int) -> list[Dims]:
         return (
             [range(rank), range(len(spec.short_axes.split()))] if spec.short_axes else [range(rank)]
@@ -127,18 +77,9 @@ class Named(Source):
     def check(self, spec: Spec, shape: Sequence[int | None]) -> None:
         """Any target can be read from a tensor."""
 
-    def build(self, target: Target) -> Tensor:
-        return self._named_tensor(target)
-
 
 class OverPairs(Source):
     """Compares a value per residue with itself, over the target's last two axes."""
-
-    of: str | None
-
-    @property
-    def tensor_name(self) -> str | None:
-        return self.of
 
     def forms(self, spec: Spec, rank: int) -> list[Dims]:
         return [(0, rank - 1), (*range(rank - 2), rank - 1)]
@@ -156,10 +97,6 @@ class Outer(OverPairs):
     source: Literal["outer"]
     of: str
 
-    def build(self, target: Target) -> Tensor:
-        keep = self._named_tensor(target)
-        return keep & keep.mT
-
 
 class SameChain(OverPairs):
     """Pairs of residues with equal integers in `of`."""
@@ -167,10 +104,6 @@ class SameChain(OverPairs):
     of_kind = "index"
     source: Literal["same_chain"]
     of: str
-
-    def build(self, target: Target) -> Tensor:
-        chain = self._named_tensor(target).long()
-        return chain == chain.mT
 
 
 class Band(OverPairs):
@@ -187,12 +120,6 @@ class Band(OverPairs):
         if self.max is not None and self.min > self.max:
             raise AssemblyError(f"The band's min, {self.min}, exceeds its max, {self.max}.")
 
-    def build(self, target: Target) -> Tensor:
-        last = len(target.shape) - 1
-        number = self._named_tensor(target).long() if self.of else target.count(last)
-        separation = (number - number.mT).abs()
-        return separation.clamp(self.min, self.max) == separation
-
 
 class OverStack(Source):
     """Selects whole templates or sequences."""
@@ -208,9 +135,6 @@ class First(OverStack):
     source: Literal["first"]
     count: Count
 
-    def build(self, target: Target) -> Tensor:
-        return target.count(1) < self.count
-
 
 class Chosen(OverStack):
     """The templates or sequences at `indices`, counted from 0."""
@@ -225,10 +149,6 @@ class Chosen(OverStack):
                 f"Index {max(self.indices)} is chosen, but indices run from 0 to {shape[1] - 1}."
             )
 
-    def build(self, target: Target) -> Tensor:
-        indices = torch.tensor(self.indices, dtype=torch.long, device=target.device)
-        return torch.isin(target.count(1), indices)
-
 
 class Bernoulli(Source):
     """True with probability `keep`, drawn from the seed along `axes` (by default, all)."""
@@ -238,6 +158,7 @@ class Bernoulli(Source):
         None, description="For a dropout mask, by default what the op's dropout rate leaves."
     )
     axes: list[str] | None = None
+    per_round: bool | None = Field(None, description="Whether each round draws anew.")
 
     def check(self, spec: Spec, shape: Sequence[int | None]) -> None:
         super().check(spec, shape)
@@ -246,15 +167,23 @@ class Bernoulli(Source):
         if unknown := set(self.axes or ()) - set(spec.axes.split()).difference(["..."]):
             raise AssemblyError(f"{min(unknown)} is not one of its axes [{spec.axes}].")
 
-    def build(self, target: Target) -> Tensor:
-        assert self.keep is not None
-        shape = target.shape
-        if self.axes is not None:
-            terms = target.spec.axes.split()
-            shape = tuple(n if a in self.axes else 1 for a, n in zip(terms, shape, strict=False))
-        seeded = generator(target.seed, target.draw_name)
-        uniform = torch.rand(shape, generator=seeded, dtype=torch.float32, device="cpu")
-        return (uniform < self.keep).to(target.device)
+
+class Draw(Bernoulli):
+    """A `bernoulli` source where it is used, and the name that keys its draw."""
+
+    name: str = Field(exclude=True)
+    anew: bool = Field(exclude=True)
+    """Whether the name changes from round to round."""
+    supplied: bool = Field(exclude=True)
+    """An input of that name replaces the draw."""
+
+    @property
+    def tensor_name(self) -> str | None:
+        return self.name if self.supplied else None
+
+    def forms(self, spec: Spec, rank: int) -> list[Dims]:
+        drawn = [dim for dim, axis in enumerate(spec.axes.split()) if axis in (self.axes or ())]
+        return [range(rank), drawn] if drawn else [range(rank)]
 
 
 class Window(Source):
@@ -267,13 +196,6 @@ class Window(Source):
         if len(shape) != 3 or len(set(spec.axes.split())) != 3 or spec.short_axes:
             raise AssemblyError(f"A window fills [B A K], not [{spec.axes}].")
 
-    def build(self, target: Target) -> Tensor:
-        _, atoms, slots = target.shape
-        line = torch.arange(-self.radius, atoms + self.radius, device=target.device)
-        if target.spec.kind == "mask":
-            line = (line >= 0) & (line < atoms)
-        return line.unfold(0, slots, 1)
-
 
 class WindowWithin(Window):
     """A window's mask, without the keys that the inputs' own mask excludes in slots of its own."""
@@ -282,39 +204,16 @@ class WindowWithin(Window):
     index: str | None = None
     """Without one, the mask's slots are a window around each atom too."""
 
-    def build(self, target: Target) -> Tensor:
-        own, (batch, atoms, slots) = target.tensors[self.mask], target.shape
-        if self.index:
-            offset = target.tensors[self.index].long()
-            fits = offset.shape == own.shape
-        else:
-            offset = torch.arange(own.shape[-1], device=own.device) - own.shape[-1] // 2
-            fits = own.shape[-1] % 2 == 1
-        if not fits or own.shape[:-1] != (batch, atoms):
-            rule = f"like {self.index}" if self.index else "with an odd K, as a window has"
-            raise AssemblyError(
-                f"{self.mask} {list(own.shape)} must be [{batch}, {atoms}, K], {rule}."
-            )
-        offset = offset - target.count(1) if self.index else offset
-        own = own if own.dtype == torch.bool else _zeros_and_ones(self.mask, own)
-        # Keys outside the window go to a spare slot at either end.
-        slot = (offset + self.radius + 1).clamp_(0, slots + 1)
-
-        def holds(marked: Tensor) -> Tensor:
-            return own.new_zeros(batch, atoms, slots + 2).scatter_(2, slot * marked, True)
-
-        return super().build(target) & (holds(own) | ~holds(~own))[..., 1:-1]
-
 
 class MsaColumns(Source):
     """Pairs of residues whose columns in the MSA mask `of` each have a real entry."""
 
+    of_kind = "mask"
     source: Literal["msa_columns"] = "msa_columns"
     of: str
 
-    def build(self, target: Target) -> Tensor:
-        real = target.tensors[self.of].bool().any(1)
-        return real[:, :, None] & real[:, None]
+    def forms(self, spec: Spec, rank: int) -> list[Dims]:
+        return [range(rank)]
 
 
 class Combined(Source):
@@ -328,13 +227,6 @@ class Combined(Source):
         for source in self.of:
             yield from source.parts()
 
-    def build(self, target: Target) -> Tensor:
-        masks = (
-            source.build(replace(target, draw_name=f"{target.draw_name}.{number}"))
-            for number, source in enumerate(self.of)
-        )
-        return reduce(torch.logical_and if self.source == "and" else torch.logical_or, masks)
-
 
 class Not(Source):
     """True where the source `of` is False."""
@@ -345,9 +237,6 @@ class Not(Source):
     def parts(self) -> Iterator[Source]:
         yield self
         yield from self.of.parts()
-
-    def build(self, target: Target) -> Tensor:
-        return ~self.of.build(target)
 
 
 def terms_of(source: Source) -> Iterator[Any]:
@@ -373,19 +262,9 @@ Tagged = Annotated[
 AnySource = Annotated[Tagged, BeforeValidator(_from_word, json_schema_input_type=Tagged | str)]
 
 SOURCES: dict[str, type[Source]] = {
-    "auto": Auto,
-    "all": All,
-    "tensor": Named,
-    "outer": Outer,
-    "same_chain": SameChain,
-    "band": Band,
-    "first": First,
-    "chosen": Chosen,
-    "bernoulli": Bernoulli,
-    "window": Window,
-    "and": Combined,
-    "or": Combined,
-    "not": Not,
+    name: model
+    for model in get_args(get_args(Tagged)[0])
+    for name in get_args(model.model_fields["source"].annotation)
 }
 
 
@@ -393,8 +272,8 @@ def describe(source: Source) -> str:
     """A source as one would type it on the command line."""
 
     def typed(value: Any) -> str:
-        if isinstance(value, Named):
-            return value.of
+        if isinstance(value, Named | Draw) and value.tensor_name:
+            return value.tensor_name
         if isinstance(value, All | Auto):
             return value.source
         if isinstance(value, Source):

@@ -7,19 +7,16 @@ from typing import NamedTuple
 import torch
 
 from biotorch_assembly.assembly.config.sources import Auto, Source
-from biotorch_assembly.assembly.run.program import Value
+from biotorch_assembly.assembly.graph.nodes import Value
 from biotorch_assembly.errors import AssemblyError, listing, suggest
 from biotorch_assembly.files.tensors import Header
-from biotorch_assembly.ops.declare.axes import sizes_of
 from biotorch_assembly.ops.declare.signature import Kind
 
 
-def given_value(header: Header) -> Value:
-    """An input or a parameter that exists, with the kind that its dtype shows."""
-    dtype = header.dtype
-    kind: Kind = "float" if dtype is None or dtype.is_floating_point else "index"
-    kind = "mask" if dtype == torch.bool else kind
-    return Value(header.name, kind, sizes_of(header.shape, header.label), header)
+def kind_of(dtype: torch.dtype | None) -> Kind:
+    if dtype == torch.bool:
+        return "mask"
+    return "float" if dtype is None or dtype.is_floating_point else "index"
 
 
 class Inputs:
@@ -31,10 +28,13 @@ class Inputs:
     def __init__(self, headers: Mapping[str, Header] | None, random: bool) -> None:
         self.open = headers is None
         self.unknown = self.open and not random
-        self.values = {name: given_value(header) for name, header in (headers or {}).items()}
+        self.values = {
+            name: Value(name, kind_of(header.dtype), header=header)
+            for name, header in (headers or {}).items()
+        }
 
 
-@dataclass
+@dataclass(slots=True)
 class Scope:
     """What a step has written, over what it can read from the scope around it."""
 
@@ -45,6 +45,8 @@ class Scope:
     written: dict[str, Value] = field(default_factory=dict)
     kept: dict[str, None] = field(default_factory=dict)
     """The names that steps chose with `write` or `add`: a pipeline's outputs by default."""
+    activations: dict[str, Value] = field(default_factory=dict)
+    """Those that the steps within have read from outside."""
 
     def outwards(self, name: str) -> Iterator[tuple["Scope", str]]:
         """Each scope from this one outwards, with what the tensor is called there."""
@@ -90,6 +92,14 @@ class Scope:
             f"It needs {purpose}, but there is no tensor {missing}{where}. "
             f"{suggest(missing, self.visible())} {advice}".strip()
         )
+
+    def activation(self, name: str, purpose: str, advice: str = "") -> Value:
+        value = self.require(name, "float", purpose, advice)
+        for scope, known_as in self.outwards(name):
+            if known_as in scope.written:
+                break
+            scope.activations[known_as] = value
+        return value
 
     def visible(self) -> list[str]:
         written = [name for scope, _ in self.outwards("") for name in scope.written]

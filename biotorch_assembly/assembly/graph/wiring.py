@@ -1,23 +1,31 @@
-"""Connect the rounds of a layout into instructions."""
+"""Connect the rounds of a bound config by the names of their tensors."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from biotorch_assembly.assembly.config.steps import Step
+from biotorch_assembly.assembly.graph.builder import Builder, Place
+from biotorch_assembly.assembly.graph.nodes import Graph, Mask, Node, StepOp, Value, join
+from biotorch_assembly.assembly.graph.ops import ADD
+from biotorch_assembly.assembly.graph.repeats import Repeat
 from biotorch_assembly.assembly.graph.scopes import Inputs, Scope
-from biotorch_assembly.assembly.masks.choices import bind_masks
-from biotorch_assembly.assembly.run.program import Add, Call, Instruction, Value
-from biotorch_assembly.assembly.weights.binding import BoundConfig, Round, Unrolled
+from biotorch_assembly.assembly.masks.choices import choose_masks
+from biotorch_assembly.assembly.weights.binding import BoundConfig, Unrolled
 from biotorch_assembly.errors import AssemblyError, listing, prefixed, suggest
-from biotorch_assembly.ops.declare.axes import Axes
 
 
-def wire(
-    layout: BoundConfig, inputs: Inputs, parameters: Mapping[str, Value]
-) -> tuple[list[Instruction], dict[str, Value], list[str]]:
-    """The instructions in running order, the outputs by name, and notes."""
-    config, wiring, table = layout.config, _Wiring(layout, parameters), Scope(inputs)
-    wiring.step(layout.root, "", "", table)
+class Wired(NamedTuple):
+    graph: Graph
+    """Its steps know the sources of their masks, which are no nodes yet."""
+    alike: list[tuple[Value, Value]]
+    read: set[Value]
+    notes: list[str]
+
+
+def wire(bound: BoundConfig, inputs: Inputs, observed: Collection[str] = ()) -> Wired:
+    """`observed` are the paths of the modules whose hooks must see their tensors."""
+    config, wiring, table = bound.config, _Wiring(observed), Scope(inputs)
+    wiring.step(bound.root, "", "", Place(), table)
 
     def found(names: Iterable[str]) -> dict[str, Value]:
         return {name: value for name in names if (value := table.find(name))}
@@ -28,41 +36,64 @@ def wire(
             advice = suggest(name, table.visible())
             raise AssemblyError(f"outputs: Nothing is named {name}. {advice}")
     outputs = found(asked) or found([*table.kept, *wiring.last_results])
-    _refuse_inputs_named_like_results(table, wiring.instructions)
-    return wiring.instructions, outputs, wiring.notes
-
-
-def _refuse_inputs_named_like_results(table: Scope, instructions: list[Instruction]) -> None:
-    """Such an input looks like a patch, and would be ignored."""
-    inputs = table.inputs.values
-    for name in (name for name in inputs if "." in name and name in table.written):
-        if not any(inputs[name] in instruction.needs() for instruction in instructions):
+    read = wiring.read.union(*(node.inputs.values() for node in wiring.nodes), outputs.values())
+    for name, value in inputs.values.items():
+        # Such an input looks like a patch, and would be ignored.
+        if "." in name and name in table.written and value not in read:
             raise AssemblyError(
-                f"The input {name} has the name of a step's result, but an input does not replace "
-                "a result. Leave it out, or give it a name without dots and `read` it in the step "
-                "that should use it."
+                f"The input {name} has the name of a step's result, but an input replaces only a "
+                "random draw. Leave it out, or give it a name without dots and `read` it in the "
+                "step that should use it."
             )
+    return Wired(Graph(wiring.nodes, outputs), wiring.alike, read, wiring.notes)
 
 
-class _Wiring:
-    def __init__(self, layout: BoundConfig, parameters: Mapping[str, Value]) -> None:
-        self.must_keep_all = layout.must_keep_all
+class _Wiring(Builder):
+    def __init__(self, observed: Collection[str]) -> None:
+        super().__init__(observed)
         self.notes: list[str] = []
-        self.parameters = parameters
-        self.instructions: list[Instruction] = []
-        self.last_results: dict[str, None] = {}
+        self.read: set[Value] = set()
+        self.last_results: list[str] = []
+        self.masks: dict[tuple[str, int], dict[str, Mask]] = {}
 
-    def step(self, unrolled: Unrolled, name: str, path: str, table: Scope) -> None:
-        """Wire the step `name`, whose full name is `path`, and publish its results in `table`."""
-        if unrolled.step.fields.unless_supplied and self._is_supplied(unrolled.step, table):
-            return
-        if unrolled.step.op:
+    def step(self, unrolled: Unrolled, name: str, module: str, place: Place, table: Scope) -> None:
+        """Wire the step `name`, and publish its results in `table`."""
+        step, count = unrolled.step, len(unrolled.rounds)
+        if step.fields.unless_supplied and self._is_supplied(step, table):
+            return None
+        carried = Scope(table, {} if step.op else step.fields.read)
+        results = {} if step.op else carried.written
+        is_numbered = unrolled.rounds[0].parameter_prefix[:-1] != module
+        with self.module(module if is_numbered or not step.op else "", carried):
+            repeat = Repeat(self, step, place, carried, count)
             for each in unrolled.rounds:
-                self._op_round(unrolled.step, each, name, _join(path, each.number), table)
-            if len(unrolled.rounds) > 1:
-                self._require_feedback(unrolled.step)
-        else:
-            self._pipeline(unrolled, name, path, table)
+                here, own = place.round(each.number, count), each.parameter_prefix[:-1]
+                with repeat.round(each.number or 0, here) as around:
+                    scope = Scope(around, masks={} if step.op else step.fields.masks, key=step.key)
+                    if step.op:
+                        named = self._op(step, each.number or 0, own, here, scope)
+                    else:
+                        with self.module(own if is_numbered else "", scope):
+                            for key, inner in each.steps.items():
+                                self.step(inner, key, join(own, key), here.step(key), scope)
+                        named = scope.written
+                if prefix := join(name, each.number):
+                    table.written |= {f"{prefix}.{key}": value for key, value in named.items()}
+                else:
+                    table.written |= {key: value for key, value in named.items() if "." in key}
+                if step.op:
+                    results = repeat.latest(results, named, here.step("op"))
+                repeat.carry(scope.written, here)
+                carried.kept |= scope.kept
+                if name:
+                    table.written |= {f"{name}.{key}": value for key, value in results.items()}
+        if not step.op:
+            return self._leave_pipeline(step, place, carried, table)
+        table.written |= carried.written
+        table.kept |= carried.kept
+        if count > 1:
+            self._require_feedback(step, name)
+        return None
 
     def _is_supplied(self, step: Step, table: Scope) -> bool:
         if not step.op or step.fields.add:
@@ -79,52 +110,57 @@ class _Wiring:
         # Inputs that are not known yet may hold them, and then nothing of this step should bind.
         return bool(there) or table.inputs.unknown
 
-    def _op_round(self, step: Step, each: Round, name: str, path: str, table: Scope) -> None:
+    def _op(
+        self, step: Step, number: int, module: str, place: Place, table: Scope
+    ) -> dict[str, Value]:
+        """Wire one round of an op, and return its results."""
         assert step.op
-        signature = step.op.signature(step.options)
+        options = step.options
+        signature, path = step.op.signature(options), place.path
         scope = Scope(table, step.fields.read, step.fields.masks, step.key)
-        results = {
-            key: Value(_join(path, key), spec.kind, made_at=len(self.instructions))
-            for key, spec in signature.results.items()
-        }
-        axes = Axes(step.op.even)
-        call = Call(path, step, step.op, signature, axes, dict(step.options), {}, {}, results)
-        with prefixed(call.label):
-            for key, spec in signature.held_by("activations").items():
-                advice = f"To read another tensor, say {step.key}read.{key}=NAME."
-                call.floats[key] = scope.require(key, "float", f"{key} [{spec.axes}]", advice)
-            for key in signature.held_by("parameters"):
-                call.floats[key] = self.parameters[each.parameter_prefix + key]
-            refusals = self.must_keep_all.get(step.key, {})
-            for key, binding in bind_masks(signature, step.options, scope, path).items():
-                call.masks[key] = replace(binding, if_it_excludes=refusals.get(key, ""))
-            self.instructions.append(call)
-            self._route(step, results, {}, path, table)
-        for prefix in filter(None, [name, _join(name, each.number)]):
-            table.written |= {f"{prefix}.{key}": value for key, value in results.items()}
+        with prefixed(f"Step {path} ({step.op.name})" if path else step.op.name):
+            inputs = {
+                key: scope.activation(
+                    key,
+                    f"{key} [{spec.axes}]",
+                    f"To read another tensor, say {step.key}read.{key}=NAME.",
+                )
+                for key, spec in signature.held_by("activations").items()
+            }
+            # A step's masks are those of its last round, unless they are drawn or made anew.
+            masks = self.masks.get((step.key, self.masks_made))
+            if masks is None or any(d.anew for m in masks.values() for d in m.draws):
+                masks = choose_masks(signature, options, scope, place)
+                self.masks[step.key, self.masks_made] = masks
+                self.read.update(value for mask in masks.values() for value in mask.needs)
+            results = {
+                key: self.value(join(path, key), spec.kind, join(place.role, key))
+                for key, spec in signature.results.items()
+            }
+            taken = {"round": number, "generator": f"steps/{path}"}
+            op = StepOp(step.op, step, signature, module, place.role, masks, options)
+            options = {**options, **{name: taken[name] for name in step.op.takes}}
+            self.nodes.append(Node(path, op, options, inputs, results))
+            if "generator" in step.op.takes and path:
+                results = {key: self._draw(value, table.inputs) for key, value in results.items()}
+            self._route(step, results, {}, place, table)
         routed = {*step.fields.write, *step.fields.add}
-        self.last_results = dict.fromkeys(key for key in signature.outputs if key not in routed)
+        self.last_results = [key for key in signature.outputs if key not in routed]
+        return results
 
-    def _pipeline(self, unrolled: Unrolled, name: str, path: str, table: Scope) -> None:
-        step = unrolled.step
-        across_rounds = Scope(table, step.fields.read)
-        for each in unrolled.rounds:
-            scope = Scope(across_rounds, masks=step.fields.masks, key=step.key)
-            for inner_name, inner in each.steps.items():
-                self.step(inner, inner_name, _join(path, each.number, inner_name), scope)
-            for key, value in scope.written.items():
-                if name or each.number is not None or "." in key:
-                    table.written[_join(name, each.number, key)] = value
-                if "." not in key:
-                    across_rounds.written[key] = value
-            across_rounds.kept |= scope.kept
-        results = across_rounds.written
-        with prefixed(f"Step {path}" if path else "The pipeline"):
-            for key in {*step.fields.write, *step.fields.add} - results.keys():
-                raise AssemblyError(f"No step in it makes {key}. {suggest(key, results)}")
-            self._route(step, results, step.fields.read, path, table)
-        table.written |= {_join(name, key): value for key, value in results.items() if name}
-        for key in across_rounds.kept:
+    def _draw(self, result: Value, inputs: Inputs) -> Value:
+        """The result of an op that draws, or the input of its name."""
+        if supplied := inputs.values.get(result.name):
+            self.alike.append((result, supplied))
+            self.notes.append(f"{result.name} is supplied, and replaces that draw.")
+        return supplied or result
+
+    def _leave_pipeline(self, step: Step, place: Place, inner: Scope, table: Scope) -> None:
+        with prefixed(f"Step {place.path}" if place.path else "The pipeline"):
+            for key in {*step.fields.write, *step.fields.add} - inner.written.keys():
+                raise AssemblyError(f"No step in it makes {key}. {suggest(key, inner.written)}")
+            self._route(step, inner.written, step.fields.read, place, table)
+        for key in inner.kept:
             if key not in step.fields.write and key not in step.fields.add:
                 table.kept[step.fields.read.get(key, key)] = None
 
@@ -133,7 +169,7 @@ class _Wiring:
         step: Step,
         results: Mapping[str, Value],
         homes: Mapping[str, str],
-        path: str,
+        place: Place,
         table: Scope,
     ) -> None:
         """Put each result where `write` and `add` say, and otherwise under its name in `homes`."""
@@ -146,32 +182,29 @@ class _Wiring:
                 routed[target] = results[key]
         for key, target in add.items():
             if key in results:
-                old = routed.get(target) or table.require(
-                    target, "float", f"a tensor to add {key} to"
-                )
-                new = Value(
-                    f"{target} after {path or key}", "float", made_at=len(self.instructions)
-                )
-                self.instructions.append(Add(path, old, results[key], new))
-                routed[target] = new
+                old = routed.get(target) or table.activation(target, f"a tensor to add {key} to")
+                name = f"{target} after" if place.path else f"{target} after {key}"
+                routed[target] = self.add(ADD, place, name, {"update": results[key], "target": old})
         for key, value in results.items():
             if key not in write and key not in add:
                 table.written[homes.get(key, key)] = value
         table.written |= routed
         table.kept |= dict.fromkeys(routed)
 
-    def _require_feedback(self, step: Step) -> None:
-        *_, before, last = (i for i in self.instructions if isinstance(i, Call) and i.step is step)
-        if not step.fields.add and not set(before.results.values()) & set(last.needs()):
-            result, made = next(iter(last.signature.outputs.items()))
-            read = last.signature.held_by("activations").items()
-            tensor = next((name for name, spec in read if spec.axes == made.axes), "TENSOR")
+    def _require_feedback(self, step: Step, path: str) -> None:
+        fields = step.fields
+        assert step.op
+        if fields.add or fields.per_round or step.op.takes:
+            return
+        signature = step.op.signature(step.options)
+        read = signature.held_by("activations", "masks", "structure")
+        needed = {fields.read.get(name, name).removeprefix(f"{path}.") for name in read}
+        needed.update(part.tensor_name or "" for s in fields.masks.values() for part in s.parts())
+        if needed.isdisjoint(fields.write.get(name, name) for name in signature.results):
+            result, made = next(iter(signature.outputs.items()))
+            tensor = next((name for name, spec in read.items() if spec.axes == made.axes), "TENSOR")
             route = f"{'add' if result == 'update' else 'write'}.{result}"
             raise AssemblyError(
-                f"{last.op.name} repeats, but no round reads what the one before it made. Feed a "
-                f"result back, as in {step.key}{route}={step.fields.read.get(tensor, tensor)}."
+                f"{step.op.name} repeats, but no round reads what the one before it made. Feed a "
+                f"result back, as in {step.key}{route}={fields.read.get(tensor, tensor)}."
             )
-
-
-def _join(*parts: str | int | None) -> str:
-    return ".".join(str(part) for part in parts if part not in ("", None))

@@ -17,6 +17,9 @@ class DropoutCalls:
         self._numbers: dict[int, int] = {}
 
     def next(self) -> int:
+        if torch.compiler.is_compiling():  # It cannot branch on a token.
+            self._count += 1
+            return self._count - 1
         token = int(torch.randint(2**62, (), device="cpu"))
         if token not in self._numbers:
             if len(self._numbers) == CALLS_REMEMBERED:

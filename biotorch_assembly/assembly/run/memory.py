@@ -1,38 +1,36 @@
 """How much memory a plan needs in inference, from shapes alone."""
 
 import math
+from collections.abc import Mapping
 
 import psutil
 import torch
 from rich.filesize import decimal
 
 from biotorch_assembly.assembly.config.sources import All, Named, Window
+from biotorch_assembly.assembly.graph.nodes import Node, StepOp, Value, is_step
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.assembly.run.cgroups import memory_limit
-from biotorch_assembly.assembly.run.program import Binding, Call, Instruction, Value
 from biotorch_assembly.errors import AssemblyError
 
 
-def peak_bytes(plan: Plan) -> dict[Instruction, int]:
-    """The bytes of whole tensors alive during each instruction; an unknown size counts as 1.
+def peak_bytes(plan: Plan) -> dict[Node, int]:
+    """The bytes of whole tensors alive while each node runs; an unknown size counts as 1.
 
     Tiles, some tens of megabytes on a CPU, and torch itself come on top.
     """
     item_bytes = {"float": plan.dtype.itemsize, "index": 8, "mask": 1}
 
     def size(value: Value) -> int:
-        return item_bytes[value.kind] * value.elements
+        return item_bytes[value.kind] * plan.shapes.elements(value)
 
-    alive = sum(map(size, [*plan.inputs.values(), *plan.parameters.values()]))
+    inputs = set(plan.inputs.values())
+    alive = sum(map(size, inputs)) + plan.parameter_count * plan.dtype.itemsize
     peaks = {}
-    for instruction, last_uses in plan.program.schedule:
-        alive += sum(map(size, instruction.gives()))
-        peaks[instruction] = alive
-        if isinstance(instruction, Call):
-            unwanted = instruction.signature.outputs.keys() - instruction.wanted
-            peaks[instruction] += sum(size(instruction.results[name]) for name in unwanted)
-            peaks[instruction] += _temporary_bytes(instruction, plan.dtype.itemsize)
-        alive -= sum(size(value) for value in last_uses if value.made_at >= 0)
+    for node, frees, _ in plan.instructions:
+        alive += sum(map(size, node.outputs.values()))
+        peaks[node] = alive + (_temporary_bytes(node, plan, item_bytes) if is_step(node) else 0)
+        alive -= sum(size(value) for value in frees if value not in inputs)
     return peaks
 
 
@@ -52,14 +50,14 @@ def require_room(needed: int, device: torch.device) -> None:
         )
 
 
-def _temporary_bytes(call: Call, float_bytes: int) -> int:
-    def elements(pattern: str) -> int:
-        return math.prod(filter(None, call.axes.lengths(pattern)))
-
-    built = [
-        binding.spec.axes
-        for binding in call.masks.values()
-        if isinstance(binding, Binding) and not isinstance(binding.source, All | Named | Window)
-    ]
-    scratch = sum(elements(spec.axes) for spec in call.signature.scratch.values())
-    return scratch * float_bytes + sum(map(elements, built))
+def _temporary_bytes(node: Node[StepOp], plan: Plan, item_bytes: Mapping[str, int]) -> int:
+    """Of its scratch, the outputs that nothing needs, and the masks that are made for it."""
+    signature, axes = node.op.signature, plan.shapes.axes(node)
+    unneeded = (spec for name, spec in signature.outputs.items() if name not in node.outputs)
+    made = (
+        m.spec for m in node.op.masks.values() if not isinstance(m.source, All | Named | Window)
+    )
+    return sum(
+        item_bytes[spec.kind] * math.prod(filter(None, axes.lengths(spec.axes)))
+        for spec in (*signature.scratch.values(), *unneeded, *made)
+    )

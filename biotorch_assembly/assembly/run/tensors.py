@@ -1,13 +1,11 @@
-"""The tensors that a plan starts from: read from its files, or drawn from its seed."""
-
-from collections.abc import Mapping
+"""The tensors that a run starts from: read from its files, or drawn from its seed."""
 
 import torch
 from torch import Tensor
 
 from biotorch_assembly.assembly.draws import random_input, random_parameter
-from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.assembly.run.program import Binding, Value
+from biotorch_assembly.assembly.graph.nodes import Value, distinct_masks, steps_of
+from biotorch_assembly.assembly.plan import Sized
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.tensors import read_tensors
 
@@ -25,58 +23,46 @@ def usable_device(name: str) -> torch.device:
     return device
 
 
-def load_parameters(plan: Plan, device: torch.device) -> dict[str, Tensor]:
-    tensors = _read(plan.parameters, plan.dtype, device)
-    for name, value in plan.parameters.items():
-        if not value.header:
-            drawn = random_parameter(name, value.shape or (), plan.config.settings.seed)
-            tensors[name] = drawn.to(device, plan.dtype)
-    return {name: tensors[name] for name in plan.parameters}
+def load_parameters(sized: Sized, device: torch.device) -> dict[str, Tensor]:
+    stored = {name: (header, sized.dtype) for name, header in sized.parameters.items() if header}
+    read = dict(zip(stored, read_tensors(stored.values(), device), strict=True))
+    seed = sized.config.settings.seed
+    return {
+        name: read[name]
+        if name in read
+        else random_parameter(name, shape, seed).to(device, sized.dtype)
+        for name, shape in sized.parameter_shapes.items()
+    }
 
 
-def load_inputs(plan: Plan, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
-    tensors = _read(plan.inputs, dtype, device)
-    for name, value in plan.inputs.items():
+def load_inputs(sized: Sized, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
+    values = {name: value for name, value in sized.inputs.items() if value in sized.wired.read}
+    dtypes = {name: dtype if value.kind == "float" else None for name, value in values.items()}
+    stored = {name: (value.header, dtypes[name]) for name, value in values.items() if value.header}
+    tensors = dict(zip(stored, read_tensors(stored.values(), device), strict=True))
+    for name, value in values.items():
         if not value.header:
-            drawn = random_input(
-                name,
-                value.kind,
-                value.shape or (),
-                plan.config.settings.seed,
-                _index_bound(value, plan),
-            )
-            tensors[name] = drawn.to(device, _dtype_for(value, dtype))
+            shape, seed = sized.shapes.shape(value) or (), sized.config.settings.seed
+            drawn = random_input(name, value.kind, shape, seed, _index_bound(value, sized))
+            tensors[name] = drawn.to(device, dtypes[name])
     return tensors
 
 
-def masks_that_give_sizes(plan: Plan, device: torch.device) -> dict[str, Tensor]:
+def masks_that_give_sizes(sized: Sized, device: torch.device) -> dict[str, Tensor]:
     """Each absent mask that has an axis which no other tensor of its op shows, as all True."""
     masks = {}
-    for call in plan.program.calls:
-        others = call.signature.held_by("activations", "parameters", "structure").values()
+    for mask, (node, name) in distinct_masks(steps_of(sized.wired.graph.nodes)).items():
+        others = node.op.signature.held_by("activations", "parameters", "structure").values()
         shown = {term for spec in others for term in spec.axes.split()}
-        for name, mask in call.masks.items():
-            is_absent = isinstance(mask, Binding) and mask.absent and mask.keeps_all
-            axes = call.signature.inputs[name].axes
-            if is_absent and not shown.issuperset(axes.split()):
-                masks[name] = torch.ones(call.axes.shape(axes), dtype=torch.bool, device=device)
+        if mask.absent and mask.keeps_all and not shown.issuperset(mask.spec.axes.split()):
+            shape = sized.shapes.axes(node).shape(mask.spec.axes)
+            masks[name] = torch.ones(shape, dtype=torch.bool, device=device)
     return masks
 
 
-def _dtype_for(value: Value, dtype: torch.dtype) -> torch.dtype | None:
-    return dtype if value.kind == "float" else None
-
-
-def _read(
-    values: Mapping[str, Value], dtype: torch.dtype, device: torch.device
-) -> dict[str, Tensor]:
-    stored = {name: (v.header, _dtype_for(v, dtype)) for name, v in values.items() if v.header}
-    return dict(zip(stored, read_tensors(stored.values(), device), strict=True))
-
-
-def _index_bound(index: Value, plan: Plan) -> int:
-    for call in plan.program.calls:
-        for binding in call.masks.values():
-            if isinstance(binding, Binding) and binding.spec.into and index in binding.needs():
-                return call.axes.shape(binding.spec.into)[0]
+def _index_bound(index: Value, sized: Sized) -> int:
+    steps = steps_of(sized.wired.graph.nodes) if index.kind == "index" else []
+    for mask, (node, _) in distinct_masks(steps).items():
+        if mask.spec.into and index in mask.needs:
+            return sized.shapes.axes(node).shape(mask.spec.into)[0]
     return RANDOM_LABELS

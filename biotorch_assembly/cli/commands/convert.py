@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from biotorch_assembly.assembly.config.steps import Config
-from biotorch_assembly.assembly.plan import make_plan
+from biotorch_assembly.assembly.plan import size
 from biotorch_assembly.assembly.run.tensors import load_parameters
 from biotorch_assembly.assembly.weights.binding import bind_weights
 from biotorch_assembly.assembly.weights.saved_options import options_metadata
@@ -32,7 +32,7 @@ def _convert(config: Config, out: Path) -> None:
     if not config.settings.out or not any(step.fields.weights for step in config.root.walk()):
         raise AssemblyError("convert needs weights=CHECKPOINT and out=FILE.safetensors.")
     layout = bind_weights(config)
-    plan = make_plan(layout, None)
+    plan = size(layout, None)
     with new_file(out) as staged:
         parameters = load_parameters(plan, torch.device("cpu"))
         metadata = options_metadata(plan.config.root)

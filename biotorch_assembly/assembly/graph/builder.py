@@ -1,0 +1,67 @@
+"""A graph while it is being wired."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from biotorch_assembly.assembly.graph.nodes import RESULT, GraphOp, Node, Value, join
+from biotorch_assembly.assembly.graph.ops import END, MODULE
+from biotorch_assembly.assembly.graph.scopes import Scope
+from biotorch_assembly.ops.declare.signature import Kind
+
+
+class Place(NamedTuple):
+    """Where a step stands among the steps and rounds around it."""
+
+    path: str = ""
+    role: str = ""
+    rounds: str = ""
+    """The numbers in the path."""
+
+    def step(self, name: str) -> "Place":
+        return Place(join(self.path, name), join(self.role, name), self.rounds)
+
+    def round(self, number: int | None, count: int) -> "Place":
+        role = "*" if number and number < count - 1 else number
+        return Place(join(self.path, number), join(self.role, role), join(self.rounds, number))
+
+
+class Builder:
+    def __init__(self, observed: Collection[str]) -> None:
+        self.observed = observed
+        self.nodes: list[Node] = []
+        self.alike: list[tuple[Value, Value]] = []
+        """Tensors that must have one shape, though no node says so."""
+        self.masks_made = 0
+        """How many masks and indices the nodes have made."""
+
+    def value(self, name: str, kind: Kind, role: str) -> Value:
+        self.masks_made += kind != "float"
+        return Value(name, kind, role)
+
+    def add(
+        self, op: GraphOp, place: Place, name: str, inputs: Mapping[str, Value], **options: Any
+    ) -> Value:
+        """The result is named `name` and the path, and is of its last input's kind."""
+        kind = [*inputs.values()][-1].kind if inputs else "float"
+        result = self.value(f"{name} {place.path}".strip(), kind, f"{name} {place.role}")
+        self.nodes.append(Node(place.path, op, options, inputs, {RESULT: result}))
+        return result
+
+    def begin(self, section: GraphOp, **inputs: Value) -> None:
+        self.nodes.append(Node("", section, {}, inputs, {}))
+
+    def end(self) -> None:
+        self.nodes.append(Node("", END, {}, {}, {}))
+
+    @contextmanager
+    def module(self, path: str, scope: Scope) -> Iterator[None]:
+        """A section for what is wired in `scope`, if the module at `path` is observed."""
+        start = len(self.nodes)
+        yield
+        if path in self.observed:
+            results = {name: value for name, value in scope.written.items() if "." not in name}
+            made = {value for node in self.nodes[start:] for value in node.outputs.values()}
+            results = {name: value for name, value in results.items() if value in made}
+            self.nodes.insert(start, Node(path, MODULE, {}, dict(scope.activations), {}))
+            self.nodes.append(Node(path, END, {}, results, {}))
