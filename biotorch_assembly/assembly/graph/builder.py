@@ -32,6 +32,8 @@ class Builder:
         self.nodes: list[Node] = []
         self.alike: list[tuple[Value, Value]] = []
         """Tensors that must have one shape, though no node says so."""
+        self.last_results: list[str] = []
+        """The outputs of the last op that it neither wrote nor added anywhere."""
         self.masks_made = 0
         """How many masks and indices the nodes have made."""
 
@@ -60,8 +62,7 @@ class Builder:
         start = len(self.nodes)
         yield
         if path in self.observed:
-            results = {name: value for name, value in scope.written.items() if "." not in name}
-            made = {value for node in self.nodes[start:] for value in node.outputs.values()}
-            results = {name: value for name, value in results.items() if value in made}
+            names = [*scope.kept, *self.last_results]
+            results = {name: scope.written[name] for name in names if name in scope.written}
             self.nodes.insert(start, Node(path, MODULE, {}, dict(scope.activations), {}))
             self.nodes.append(Node(path, END, {}, results, {}))

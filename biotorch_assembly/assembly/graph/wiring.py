@@ -53,7 +53,6 @@ class _Wiring(Builder):
         super().__init__(observed)
         self.notes: list[str] = []
         self.read: set[Value] = set()
-        self.last_results: list[str] = []
         self.masks: dict[tuple[str, int], dict[str, Mask]] = {}
 
     def step(self, unrolled: Unrolled, name: str, module: str, place: Place, table: Scope) -> None:
@@ -71,7 +70,7 @@ class _Wiring(Builder):
                 with repeat.round(each.number or 0, here) as around:
                     scope = Scope(around, masks={} if step.op else step.fields.masks, key=step.key)
                     if step.op:
-                        named = self._op(step, each.number or 0, own, here, scope)
+                        named = self._op(step, own, here, scope)
                     else:
                         with self.module(own if is_numbered else "", scope):
                             for key, inner in each.steps.items():
@@ -110,9 +109,7 @@ class _Wiring(Builder):
         # Inputs that are not known yet may hold them, and then nothing of this step should bind.
         return bool(there) or table.inputs.unknown
 
-    def _op(
-        self, step: Step, number: int, module: str, place: Place, table: Scope
-    ) -> dict[str, Value]:
+    def _op(self, step: Step, module: str, place: Place, table: Scope) -> dict[str, Value]:
         """Wire one round of an op, and return its results."""
         assert step.op
         options = step.options
@@ -137,7 +134,10 @@ class _Wiring(Builder):
                 key: self.value(join(path, key), spec.kind, join(place.role, key))
                 for key, spec in signature.results.items()
             }
-            taken = {"round": number, "generator": f"steps/{path}"}
+            taken = {
+                "round": int(place.rounds.rpartition(".")[2] or 0),
+                "generator": f"steps/{path}",
+            }
             op = StepOp(step.op, step, signature, module, place.role, masks, options)
             options = {**options, **{name: taken[name] for name in step.op.takes}}
             self.nodes.append(Node(path, op, options, inputs, results))
