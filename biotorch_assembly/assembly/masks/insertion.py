@@ -40,9 +40,8 @@ def insert_masks(
     for node in graph.nodes:
         insertion.path = node.path
         if is_step(node):
-            if node.op.module in without_dropout:
-                node = _without_dropout(node)
-            node = insertion.step(node, must_keep_all.get(node.op.step.key, {}))
+            refusals = must_keep_all.get(node.op.step.key, {})
+            node = insertion.step(node, refusals, node.op.module not in without_dropout)
         elif node.op is graph_ops.ZEROS:
             if (shape := shapes.shape(zeros := node.outputs[RESULT])) is None:
                 raise AssemblyError(f"initial: Nothing gives the shape of the {zeros.name}.")
@@ -53,17 +52,6 @@ def insert_masks(
     insertion.path = ""
     outputs = {n: insertion.cleared(v) if v in sums else v for n, v in graph.outputs.items()}
     return Graph(insertion.nodes, outputs)
-
-
-def _without_dropout(node: Node[StepOp]) -> Node[StepOp]:
-    """A mask that the caller supplied as a tensor stays in force, with its rate."""
-    options, masks = dict(node.options), dict(node.op.masks)
-    for name, mask in masks.items():
-        if rate := mask.spec.dropout:
-            is_supplied = isinstance(mask.source, sources.Named | sources.Draw) and mask.tensors
-            options[rate] = options[rate] if is_supplied else 0.0
-            masks[name] = mask.within or Mask(sources.ALL, mask.spec) if mask.is_drawn else mask
-    return replace(node, op=node.op._replace(masks=masks), options=options)
 
 
 class _Insertion:
@@ -85,14 +73,20 @@ class _Insertion:
             self.made = self.made.new_child() if node.op is graph_ops.SKIP_IF else self.made
         self.made.update({value: value for value in node.outputs.values() if value.kind != "float"})
 
-    def step(self, node: Node[StepOp], refusals: Mapping[str, str]) -> Node[StepOp]:
+    def step(self, node: Node[StepOp], refusals: Mapping[str, str], drops: bool) -> Node[StepOp]:
         specs, masks, inputs = node.op.signature.inputs, dict(node.op.masks), dict(node.inputs)
         for name, value in node.inputs.items():
             if not (padding := specs[name].padding):
                 inputs[name] = self.cleared(value)
             elif inherits_padding(masks[padding]):
                 masks[padding] = self._padding(value) or masks[padding]
+        options = {**node.options, **self.shapes.size_options(node)}
         for name, mask in masks.items():
+            if (rate := mask.spec.dropout) and not drops:
+                # A mask that the caller supplied as a tensor stays in force, with its rate.
+                if not (isinstance(mask.source, sources.Named | sources.Draw) and mask.tensors):
+                    options[rate] = 0.0
+                mask = mask.within or Mask(sources.ALL, mask.spec) if mask.is_drawn else mask
             if not (like := self._like(node, specs[name].axes)):
                 raise AssemblyError(
                     f"{node.label}: No tensor gives the size of every axis of {name} "
@@ -109,7 +103,6 @@ class _Insertion:
                 checked |= {"target": like} if (like := self._like(node, spec.into)) else {}
                 names = name, spec.axes, spec.into, real
                 inputs[name] = self._add(checks.REQUIRE_IN_RANGE, checked, names=names)
-        options = {**node.options, **self.shapes.size_options(node)}
         return Node(node.path, node.op._replace(masks=masks), options, inputs, node.outputs)
 
     def cleared(self, value: Value) -> Value:
