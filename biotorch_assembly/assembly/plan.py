@@ -196,9 +196,9 @@ def make_plan(
     graph = prune(merged, observed)
     instructions = schedule(graph, observed)
 
-    steps = steps_of(graph.nodes)
-    running = {node.path for node in steps}
-    skipped = [node.path for node in steps_of(merged.nodes) if node.path not in running]
+    # Before merging, which would hide that a repeat feeds nothing back.
+    in_use = {node.path for node in steps_of(prune(masked, observed).nodes)}
+    skipped = [node.path for node in steps_of(masked.nodes) if node.path not in in_use]
     unread = [value for value in sized.inputs.values() if value not in read]
     notes = [
         *sized.notes,
