@@ -21,11 +21,11 @@ from biotorch_assembly.assembly.run.tensors import (
 )
 from biotorch_assembly.assembly.weights.binding import BoundConfig, bind_weights
 from biotorch_assembly.assembly.weights.saved_options import (
-    has_saved_options,
     keep_options,
     options_metadata,
 )
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.checkpoints.stored_options import has_saved_options
 from biotorch_assembly.files.tensors import DTYPES, Header, new_file, write_tensors
 
 PLANS_KEPT = 16
@@ -67,6 +67,7 @@ class Pipeline(nn.Module):
         for name, tensor in load_parameters(plan, device).items():
             path, _, leaf = name.rpartition(".")
             self._module_at(path)._parameters[leaf] = nn.Parameter(tensor)
+        layout.release_state_dicts()
         for prefix, step in dict(layout.root.walk()).items():
             keep_options(self._module_at(prefix[:-1]), step, self._like)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from biotorch_assembly.assembly.config.paths import file_paths
 from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.assembly.graph.notes import without_effect
 from biotorch_assembly.assembly.graph.scopes import Inputs, given_value
@@ -24,7 +25,6 @@ from biotorch_assembly.assembly.run.program import (
     Value,
 )
 from biotorch_assembly.assembly.weights.binding import BoundConfig, bind_weights
-from biotorch_assembly.assembly.weights.supplies import file_paths
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.files.tensors import Header, read_headers
 from biotorch_assembly.ops.declare.signature import Tensors

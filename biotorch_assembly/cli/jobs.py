@@ -11,7 +11,7 @@ from hydra.core.utils import setup_globals
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from biotorch_assembly.assembly.config.layers import Layer
+from biotorch_assembly.assembly.config.paths import absolute_path
 from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.cli.arguments import (
@@ -110,7 +110,7 @@ def read_request(arguments: Sequence[str], *, sweep: bool) -> Request:
         key = for_hydra[0] if for_hydra else "reference"
         raise AssemblyError(f"{key} applies to a sweep: add -m, or leave it out.")
     reference = reference or experiment.reference
-    return Request(jobs, sweep, Layer({}).path(reference) if reference else None, for_hydra)
+    return Request(jobs, sweep, absolute_path(reference) if reference else None, for_hydra)
 
 
 def _unless_typed(experiment: Experiment, typed: Mapping[str, Setting]) -> Iterator[Setting]:
@@ -135,7 +135,7 @@ def _jobs(
         choices = [input_choices(name, own_out) for name in inputs]
     except AssemblyError as error:
         out = nested.get("out") or overrides.get("out") or experiment.config.get("out")
-        yield Job(swept, error, Layer({}).path(out) if isinstance(out, str) else default_out)
+        yield Job(swept, error, absolute_path(out) if isinstance(out, str) else default_out)
         return
     files = [(found or {"": name}).items() for name, found in zip(inputs, choices, strict=True)]
     require_few_jobs(math.prod(map(len, files)))

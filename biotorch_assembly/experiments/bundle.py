@@ -6,12 +6,13 @@ from pathlib import Path
 
 import torch
 
+from biotorch_assembly.assembly.config.paths import with_paths
 from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.assembly.config.schema import RANDOM
 from biotorch_assembly.assembly.plan import Plan, input_headers, plan_run
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.digests import file_digest
-from biotorch_assembly.experiments.documents import Document, with_paths, without_keys
+from biotorch_assembly.experiments.documents import Document, without_keys
 from biotorch_assembly.experiments.manifest import recorded_config
 from biotorch_assembly.experiments.names import NAMES_KEY, Names
 from biotorch_assembly.experiments.recording import planned_step

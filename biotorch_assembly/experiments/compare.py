@@ -124,7 +124,8 @@ def changed_config(first: Document, second: Document) -> list[tuple[str, Any, An
     rows = changed_values(first, second)
 
     def compare_order(a: Document, b: Document, key: str) -> None:
-        ours, theirs = a.get("steps") or {}, b.get("steps") or {}
+        # An op may have an option named `steps`.
+        ours, theirs = ({} if "op" in step else step.get("steps") or {} for step in (a, b))
         shared = [name for name in ours if name in theirs]
         if shared != [name for name in theirs if name in ours]:
             rows.append((f"{key} (order)", ", ".join(ours), ", ".join(theirs)))

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from biotorch_assembly.assembly.config.layers import Layer
+from biotorch_assembly.assembly.config.paths import absolute_path, with_absolute_paths, with_paths
 from biotorch_assembly.errors import AssemblyError, suggest
-from biotorch_assembly.experiments.documents import Document, flattened, with_paths
+from biotorch_assembly.experiments.documents import Document, flattened
 from biotorch_assembly.files.documents import read_document
 from biotorch_assembly.files.shipped import CONFIGS
 
@@ -23,7 +23,7 @@ class Experiment:
 
     def located(self, key: str, value: Any) -> Any:
         leaf = key.rpartition(".")[2]
-        return _with_absolute_paths({leaf: value}, self.file)[leaf]
+        return _located({leaf: value}, self.file)[leaf]
 
 
 def experiment_configs() -> dict[str, Path]:
@@ -32,7 +32,7 @@ def experiment_configs() -> dict[str, Path]:
 
 def read_experiment(name: str) -> Experiment:
     """A shipped experiment, or a file."""
-    file = experiment_configs().get(name) or Layer({}).path(name)
+    file = experiment_configs().get(name) or absolute_path(name)
     if not file.suffix and not file.is_file():
         raise AssemblyError(f"There is no experiment {name}. {suggest(name, experiment_configs())}")
     document, problems = read_document(file)
@@ -47,14 +47,13 @@ def read_experiment(name: str) -> Experiment:
         problems.append((("reference",), "Name one tensor file or run folder."))
     if problems:
         raise AssemblyError("\n".join(f"{file}: {'.'.join(at)}: {text}" for at, text in problems))
-    config = _with_absolute_paths(document, file)
+    config = _located(document, file)
     reference = config.pop("reference", None)
     return Experiment(config, sweep, reference, file)
 
 
-def _with_absolute_paths(document: Document, file: Path | None) -> Document:
-    def absolute(name: str) -> str:
-        return str(Layer({}, file).path(name))
+def _located(document: Document, file: Path | None) -> Document:
+    def if_file(name: str) -> str:
+        return str(absolute_path(name, file)) if Path(name).suffix else name
 
-    document = with_paths(document, absolute, PATH_KEYS)
-    return with_paths(document, lambda x: absolute(x) if Path(x).suffix else x, ["pipeline"])
+    return with_paths(with_absolute_paths(document, file, PATH_KEYS), if_file, ["pipeline"])

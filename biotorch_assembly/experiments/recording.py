@@ -10,7 +10,6 @@ from torch import Tensor
 
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.assembly.run.program import Call
-from biotorch_assembly.assembly.weights.block_choice import without_rounds
 from biotorch_assembly.experiments.finiteness import execute_checked
 from biotorch_assembly.experiments.real_positions import RealPositions
 from biotorch_assembly.experiments.views import (
@@ -21,6 +20,7 @@ from biotorch_assembly.experiments.views import (
     viewed_calls,
     views_of,
 )
+from biotorch_assembly.files.checkpoints.names import without_rounds
 from biotorch_assembly.ops.declare.signature import Tensors
 
 Progress = Callable[[int, int], None]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from biotorch_assembly.assembly.config.paths import with_paths
 from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.bundle import CONFIG
 from biotorch_assembly.experiments.compare import Difference, changed_values, compare_tensors
 from biotorch_assembly.experiments.digests import file_digest
-from biotorch_assembly.experiments.documents import with_paths
 from biotorch_assembly.experiments.folder import BUNDLE
 from biotorch_assembly.experiments.manifest import recorded_environment
 from biotorch_assembly.experiments.recording import Progress, Recording, record

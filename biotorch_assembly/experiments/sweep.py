@@ -13,11 +13,12 @@ from typing import Literal
 from pydantic import BaseModel
 
 from biotorch_assembly import __version__
+from biotorch_assembly.assembly.config.paths import with_paths
 from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.assembly.plan import Plan, plan_run
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.digests import file_digests
-from biotorch_assembly.experiments.documents import Document, flattened, with_paths
+from biotorch_assembly.experiments.documents import Document, flattened
 from biotorch_assembly.experiments.folder import (
     BUNDLE,
     INCOMPLETE,

@@ -21,9 +21,11 @@ from torch import Tensor
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files import formats
 from biotorch_assembly.files.existing import require_content
+from biotorch_assembly.files.state_dicts import StateDict
 
 SYNTHETIC_KEY = "biotorch_assembly.synthetic"
 DTYPES = formats.DTYPES
+TensorSource = Path | StateDict
 # What people name in place of a tensor file, by its first bytes.
 MISTAKEN_FILES = {
     rb"version https://git-lfs": "is a Git LFS pointer. Fetch its tensors with `git lfs pull`.",
@@ -45,10 +47,16 @@ class Header(NamedTuple):
     synthetic: bool = False
     transforms: tuple[tuple[Any, ...], ...] = ()
     """The tensor methods, each with its arguments, that lead from what is stored to `shape`."""
+    state_dict: StateDict | None = None
+    """Where the tensor is, if it is in no file."""
+
+    @property
+    def source(self) -> TensorSource | None:
+        return self.file or self.state_dict
 
     @property
     def label(self) -> str:
-        return f"{self.name} in {self.file.name}" if self.file else self.name
+        return f"{self.name} in {self.source.name}" if self.source else self.name
 
     def transformed(self, method: str, *arguments: Any) -> "Header":
         stand_in = torch.empty((), dtype=torch.uint8, device="cpu").expand(self.shape)
@@ -56,34 +64,36 @@ class Header(NamedTuple):
         return self._replace(shape=shape, transforms=(*self.transforms, (method, *arguments)))
 
 
-def read_headers(files: Sequence[Path], *, tied: bool = False) -> dict[str, Header]:
-    """The tensors of several files as one table. A name found in two is an error.
+def read_headers(files: Sequence[Path]) -> dict[str, Header]:
+    return joined_headers([(file, read_contents(file)) for file in files])
 
-    safetensors' `save_model` stores tied tensors once, and maps their other names to that one in
-    the metadata. With `tied`, the table has those names too.
-    """
-    headers: dict[str, Header] = {}
-    twins: dict[str, str] = {}
-    for file in files:
-        with _format_of(file) as reader:
-            contents = reader.contents(file)
-        synthetic = SYNTHETIC_KEY in contents.metadata
-        for name, (shape, dtype) in contents.tensors.items():
-            if name in headers:
-                raise AssemblyError(
-                    f"{name} is in both {headers[name].file} and {file}. "
-                    "Remove it from one, or leave one file out."
-                )
-            headers[name] = Header(name, shape, dtype, file, synthetic)
-        if tied:
-            twins |= {n: twin for n, twin in contents.metadata.items() if twin in contents.tensors}
-    return headers | {name: headers[twin] for name, twin in twins.items() if name not in headers}
+
+def read_contents(source: TensorSource) -> formats.Contents:
+    if isinstance(source, StateDict):
+        return source.contents
+    with _format_of(source) as reader:
+        return reader.contents(source)
 
 
 def read_metadata(file: Path) -> Mapping[str, Any]:
     """A safetensors file's metadata, or the numbers that a pickle holds beside its tensors."""
-    with _format_of(file) as reader:
-        return reader.contents(file).metadata
+    return read_contents(file).metadata
+
+
+def joined_headers(contents: Iterable[tuple[TensorSource, formats.Contents]]) -> dict[str, Header]:
+    """The tensors of several files as one table. A name found in two is an error."""
+    headers: dict[str, Header] = {}
+    for source, (tensors, metadata) in contents:
+        file, state_dict = (None, source) if isinstance(source, StateDict) else (source, None)
+        synthetic = SYNTHETIC_KEY in metadata
+        for name, (shape, dtype) in tensors.items():
+            if name in headers:
+                raise AssemblyError(
+                    f"{name} is in both {headers[name].source} and {source}. "
+                    "Remove it from one, or leave one file out."
+                )
+            headers[name] = Header(name, shape, dtype, file, synthetic, (), state_dict)
+    return headers
 
 
 def read_tensors(
@@ -93,7 +103,7 @@ def read_tensors(
     wanted = list(wanted)
     positions: dict[Any, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for position, (header, _) in enumerate(wanted):
-        positions[header.file][header.name].append(position)
+        positions[header.source][header.name].append(position)
     tensors: dict[int, Tensor] = {}
     for file, by_name in positions.items():
         for name, stored in _stored_tensors(file, list(by_name)):
@@ -159,9 +169,12 @@ def new_file(file: Path, replaces: Callable[[Path], bool] = lambda file: False) 
         raise AssemblyError(f"Cannot write {file}: {error.strerror or error}.") from None
 
 
-def _stored_tensors(file: Path, names: list[str]) -> Iterator[tuple[str, Tensor]]:
-    with _format_of(file) as reader:
-        yield from reader.read(file, names)
+def _stored_tensors(source: TensorSource, names: list[str]) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(source, StateDict):
+        yield from ((name, source.tensors[name]) for name in names)
+    else:
+        with _format_of(source) as reader:
+            yield from reader.read(source, names)
 
 
 def _prepared(

@@ -1,15 +1,15 @@
 """A step is described in layers: its shipped config, the user's file, then overrides.
 
-Later layers win, and each remembers where it was written, for paths and for messages.
+Later layers win, and each remembers where it was written, for messages.
 """
 
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from biotorch_assembly.assembly.config.schema import RANDOM, Settings, StepFields, keys_of
+from biotorch_assembly.assembly.config.schema import Settings, StepFields, keys_of
 from biotorch_assembly.files.documents import Place
 
 CHOICES = ("op", "pipeline")
@@ -30,16 +30,12 @@ class Layer:
         place = ".".join(map(str, (*self.place, *keys)))
         return ": ".join(filter(None, [str(self.file or ""), place]))
 
-    def path(self, name: str) -> Path:
-        """Relative to the layer's file, or to the working directory if it has none."""
-        folder = self.file.parent if self.file else Path()
-        # Unlike Path.expanduser, this leaves a name such as ~backup alone instead of raising.
-        path = folder / os.path.expanduser(name)  # noqa: PTH111
-        # A file that is a link keeps its own name and folder.
-        return Path(os.path.realpath(path.parent), path.name)
-
     def without(self, keys: Collection[str]) -> "Layer":
         return replace(self, values={k: v for k, v in self.values.items() if k not in keys})
+
+    def without_steps(self) -> "Layer":
+        """A `steps` that is no mapping stays: it is an op's option, or a mistake."""
+        return self.without(["steps"]) if isinstance(self.values.get("steps"), Mapping) else self
 
     def for_op_that_reads(self, names: Collection[str]) -> "Layer":
         """After a swap, without the `read` and `masks` of tensors that only the old op had."""
@@ -52,13 +48,13 @@ class Layer:
 
     def with_shortcuts(self, shortcuts: Mapping[str, list[str]]) -> "Layer":
         """With each shortcut moved to its steps, unless the layer sets it there too."""
-        steps = dict(self.steps)
-        for key in shortcuts.keys() & self.values.keys():
+        steps, keys = dict(self.steps), shortcuts.keys() & self.without_steps().values.keys()
+        for key in keys:
             for name in shortcuts[key]:
                 if isinstance(own := steps.get(name, {}), Mapping):
                     steps[name] = {key: self.values[key], **own}
-        values = {**self.values, "steps": steps} if steps else self.values
-        return replace(self, values=values).without(shortcuts)
+        rest = self.without(keys)
+        return replace(rest, values={**rest.values, "steps": steps}) if steps else rest
 
     @property
     def choice(self) -> dict[str, Any]:
@@ -96,13 +92,10 @@ def after_swaps(layers: Sequence[Layer]) -> list[Layer]:
     return kept
 
 
-def merged(layers: Sequence[Layer]) -> dict[str, Any]:
-    """The layers as one mapping, with absolute paths and no inner steps. A null removes a key."""
-    values: dict[str, Any] = {}
-    for layer in layers:
-        own = layer.without(["weights"] * layer.weights_overridden + ["steps"] * bool(layer.steps))
-        values = _merge(values, _with_absolute_paths(own.values, layer))
-    return values
+def merged(layers: Iterable[Layer]) -> dict[str, Any]:
+    """The layers as one mapping. A null removes a key."""
+    own = (layer.without(["weights"]) if layer.weights_overridden else layer for layer in layers)
+    return reduce(_merge, (layer.values for layer in own), {})
 
 
 def inner_layers(layers: Sequence[Layer]) -> Iterator[tuple[str, Layer]]:
@@ -151,20 +144,3 @@ def _merge_value(old: Any, new: Any) -> Any:
         if new.keys() <= by_position.keys():
             return list(_merge(by_position, new).values())
     return _merge(old if isinstance(old, Mapping) else {}, new)
-
-
-def _with_absolute_paths(values: Mapping[str, Any], layer: Layer) -> dict[str, Any]:
-    def absolute(value: Any) -> Any:
-        if isinstance(value, list):
-            return [absolute(name) if isinstance(name, str) else name for name in value]
-        named = isinstance(value, str) and value not in (RANDOM, "")
-        return str(layer.path(value)) if named else value
-
-    result = dict(values)
-    for key in values.keys() & {"inputs", "weights"}:
-        result[key] = absolute(values[key])
-    if values.get("out") and isinstance(values["out"], str):
-        result["out"] = str(layer.path(values["out"]))
-    if isinstance(values.get("example"), Mapping):
-        result["example"] = _with_absolute_paths(values["example"], layer)
-    return result

@@ -6,7 +6,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from biotorch_assembly.assembly.config.registry import all_ops
-from biotorch_assembly.assembly.config.schema import PipelineFields, Settings, keys_of, op_fields
+from biotorch_assembly.assembly.config.schema import (
+    PipelineFields,
+    Settings,
+    StepFields,
+    keys_of,
+    op_fields,
+)
 from biotorch_assembly.assembly.config.sources import SOURCES, Strict
 from biotorch_assembly.assembly.config.steps import Step
 from biotorch_assembly.errors import listing, suggest
@@ -25,7 +31,9 @@ def explain(error: ValidationError, model: type[Strict], top: bool) -> Iterator[
             yield (*keys, "source"), f"No such source. {suggest(given['source'], SOURCES)}"
         elif detail["type"] == "union_tag_not_found":
             yield keys, f"Name a source as well. Choose from: {listing(SOURCES, most=24)}."
-        elif keys == ["steps"]:
+        elif keys == ["weights"] and detail["type"] == "list_type":
+            yield keys, f"Name files or `random`, or give a state_dict, not {given!r:.80}."
+        elif keys == ["steps"] and model is PipelineFields:
             yield keys, 'Write a mapping of named steps, such as {"first": {"op": "transition"}}.'
         elif keys == ["device"]:
             yield keys, f"Say cpu, cuda or cuda:N, not {given!r:.80}."
@@ -36,14 +44,14 @@ def explain(error: ValidationError, model: type[Strict], top: bool) -> Iterator[
 
 
 def unknown_key(key: object, model: type[Strict], top: bool) -> str:
-    known = [name for name in keys_of(model) + keys_of(Settings) * top if name != "$schema"]
+    known = keys_of(model) + [name for name in keys_of(Settings) if top and name != "$schema"]
     owners = [op.name for op in all_ops().values() if key in keys_of(op_fields(op))]
     if key in keys_of(Settings):
         return "This holds for a whole run, so it belongs at the top level."
     if owners and model is PipelineFields:
         return f"A pipeline has no such option. Set it on a step, as in steps.NAME.{key}."
     if owners and "op" in known:
-        own = [name for name in keys_of(model) if name not in ("op", *keys_of(PipelineFields))]
+        own = [name for name in keys_of(model) if name not in ("op", *keys_of(StepFields))]
         return (
             f"{model.__name__} has no such option, though {listing(owners, most=2)} "
             f"{'has' if len(owners) == 1 else 'have'}. Its own are: {listing(own, most=24)}."
@@ -80,13 +88,11 @@ def pipeline_tensors(pipeline: Step) -> dict[str, Collection[str]]:
     renamed = {name for step in steps for name in step.fields.read.values()}
     read = {name for step in steps if step.op for name in op_tensors(step.op)["read"]}
     read |= {name for step in steps for name in step.fields.add.values()}
-    read |= {
-        part.tensor_name
-        for step in pipeline.walk()
-        for source in step.fields.masks.values()
-        for part in source.parts()
-        if part.tensor_name
-    }
+    for step in pipeline.walk():
+        parts = (part for source in step.fields.masks.values() for part in source.parts())
+        read |= {part.tensor_name for part in parts if part.tensor_name}
+        read |= {*(step.fields.initial or {}).values()} - {"zeros"}
+        read |= {*(step.fields.per_round or {}).values()}
     # Any op's mask will do, so that removing or swapping a step leaves the config valid.
     masks = {n for op in REGISTERED.values() for n in op.any_mode.held_by("masks", "structure")}
     return {"masks": masks | renamed, "read": read | renamed}

@@ -20,11 +20,18 @@ from biotorch_assembly.assembly.config.layers import (
     merged,
 )
 from biotorch_assembly.assembly.config.mistakes import (
+    Mistake,
     explain,
     misnamed_tensors,
     op_tensors,
     pipeline_tensors,
     unknown_key,
+)
+from biotorch_assembly.assembly.config.paths import (
+    Document,
+    absolute_path,
+    edit_steps,
+    with_absolute_paths,
 )
 from biotorch_assembly.assembly.config.registry import all_ops, find_op
 from biotorch_assembly.assembly.config.schema import (
@@ -40,6 +47,8 @@ from biotorch_assembly.errors import AssemblyError, listing, suggest
 from biotorch_assembly.files.documents import read_document
 from biotorch_assembly.files.formats import dtype_name
 from biotorch_assembly.files.shipped import is_shipped, op_configs, pipeline_configs
+from biotorch_assembly.files.state_dicts import StateDict
+from biotorch_assembly.ops.declare.declaration import Op
 
 MAX_NESTING = 32
 MAX_STEPS = 10_000
@@ -51,23 +60,35 @@ Model = TypeVar("Model", bound=Strict)
 
 def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
     """A file, a shipped name or a mapping, under overrides."""
+    reader = _Reader()
     try:
-        return _load_config(source, overrides or {})
+        top = _python_layer(overrides or {})
+        if (layers := reader.expanded([reader.base(source), top])) is not None:
+            names = keys_of(Settings)
+            own = [layer.without(set(layer.values) - set(names)) for layer in layers]
+            settings = reader.validated(Settings, own, top=True)
+            root = reader.step([layer.without(names) for layer in layers], "")
+            if settings and root and not reader.problems:
+                return Config(settings, root, top.restructures and "outputs" not in top.values)
     except RecursionError:
         raise AssemblyError("The config is nested too deeply, or contains itself.") from None
-
-
-def _load_config(source: ConfigSource, overrides: Mapping[str, Any]) -> Config:
-    reader, top = _Reader(), Layer(_plain(overrides))
-    layers = reader.expanded([reader.base(source), top])
-    if layers is not None:
-        names = keys_of(Settings)
-        own = [layer.without(set(layer.values) - set(names)) for layer in layers]
-        settings = reader.validated(Settings, own, top=True)
-        root = reader.step([layer.without(names) for layer in layers], "")
-        if settings and root and not reader.problems:
-            return Config(settings, root, top.restructures and "outputs" not in top.values)
     raise AssemblyError("\n".join(reader.problems))
+
+
+def _python_layer(values: Mapping[str, Any]) -> Layer:
+    return Layer(with_absolute_paths(edit_steps(_plain(values), _with_state_dicts)))
+
+
+def _with_state_dicts(step: Document, key: str) -> Document:
+    def wrapped(value: Any, name: str) -> Any:
+        if isinstance(value, list):
+            return [wrapped(item, f"{name}[{number}]") for number, item in enumerate(value)]
+        # An override such as weights.0=FILE is a mapping too.
+        if not isinstance(value, dict) or {*map(type, value.values())} in ({str}, {type(None)}):
+            return value
+        return StateDict(value, f"the state_dict given as {name}")
+
+    return {k: wrapped(v, key + k) if k == "weights" else v for k, v in step.items()}
 
 
 def _plain(value: Any) -> Any:
@@ -95,10 +116,14 @@ class _Reader:
     def complain(self, place: str, message: str) -> None:
         self.problems[f"{place}: {message}" if place else message] = None
 
+    def report(self, layers: Sequence[Layer], mistakes: Iterable[Mistake]) -> None:
+        for keys, message in mistakes:
+            self.complain(locate(layers, keys), message)
+
     def base(self, source: ConfigSource) -> Layer:
         if isinstance(source, Mapping):
-            return Layer(_plain(source))
-        file = Layer({}).path(str(source))
+            return _python_layer(source)
+        file = absolute_path(str(source))
         if isinstance(source, Path) or file.suffix or file.is_file():
             return self._read(file, Layer({}))
         if source in pipeline_configs():
@@ -124,41 +149,52 @@ class _Reader:
             self.complain("" if typed else chooser.locate(*list(chooser.choice)[:1]), str(error))
             return None
         # A runnable config can serve as a step: its settings then give way to the outer ones.
-        below = self.expanded([included.without(keys_of(Settings) * nested)], nested=nested)
+        below = self.expanded(
+            [included.without(keys_of(Settings) if nested else ())], nested=nested
+        )
         return below and [*below, *(layer.without(CHOICES) for layer in layers)]
 
     def step(self, layers: list[Layer], key: str) -> Step | None:
         self.step_count += 1
         if self.step_count > MAX_STEPS or key.count(".") > 2 * MAX_NESTING:
             raise AssemblyError(f"A config holds at most {MAX_STEPS} steps, {MAX_NESTING} deep.")
-        op = find_op(merged(layers).get("op", "")) if any(x.choice for x in layers) else None
-        for layer in layers:
-            if op and layer.steps:
+        chosen_op = merged(Layer(layer.choice) for layer in layers).get("op")
+        if chosen_op and (op := find_op(chosen_op)):
+            return self._op_step(op, layers, key)
+        if any("steps" in layer.values for layer in layers):
+            return self._pipeline_step(layers, key)
+        message = "Nothing to run. Name an op, a pipeline or steps, as in op=transition."
+        self.complain(layers[-1].locate(), message)
+        return None
+
+    def _op_step(self, op: Op, layers: list[Layer], key: str) -> Step | None:
+        model, known = op_fields(op), op_tensors(op)
+        if "steps" not in model.model_fields:
+            for layer in (layer for layer in layers if layer.steps):
                 self.complain(layer.locate("steps"), f"{op.name} is an op and has no steps.")
-        if not op and not any("steps" in layer.values for layer in layers):
-            self.complain(
-                layers[-1].locate(),
-                "Nothing to run. Name an op, a pipeline or steps, as in op=transition.",
-            )
-            return None
-        if op:
-            layers = [layer.for_op_that_reads(op_tensors(op)["read"]) for layer in layers]
-        else:
-            shortcuts = _shortcuts(layers)
-            layers = [layer.with_shortcuts(shortcuts) for layer in layers]
-        fields = self.validated(op_fields(op) if op else PipelineFields, layers, top=not key)
-        steps = {} if op else self._inner_steps(layers, key)
-        chosen = frozenset(merged([layer for layer in layers if not is_shipped(layer.file)]))
-        step = Step(key, fields, op, steps, chosen) if fields and steps is not None else None
-        known = op_tensors(op) if op else pipeline_tensors(step) if step else {}
-        for keys, message in misnamed_tensors(
-            merged(layers), known, op.name if op else "The pipeline"
+            layers = [layer.without_steps() for layer in layers]
+        layers = [layer.for_op_that_reads(known["read"]) for layer in layers]
+        fields = self.validated(model, layers, top=not key)
+        self.report(layers, misnamed_tensors(merged(layers), known, op.name))
+        return Step(key, fields, op, {}, _set_by_user(layers)) if fields else None
+
+    def _pipeline_step(self, layers: list[Layer], key: str) -> Step | None:
+        shortcuts = _shortcuts(layers)
+        layers = [layer.with_shortcuts(shortcuts) for layer in layers]
+        own = [layer.without_steps() for layer in layers]
+        fields = self.validated(PipelineFields, own, top=not key)
+        steps = self._inner_steps(layers, key)
+        step = Step(key, fields, None, steps, _set_by_user(own)) if fields and steps else None
+        known = pipeline_tensors(step) if step else {}
+        self.report(own, misnamed_tensors(merged(own), known, "The pipeline"))
+        if (
+            fields
+            and fields.order
+            and steps
+            and len({*fields.order} & {*steps}) < len(fields.order)
         ):
-            self.complain(locate(layers, keys), message)
-        order = getattr(fields, "order", None) if step and not op else None
-        if order and steps and (len(set(order)) < len(order) or set(order) - steps.keys()):
             message = f"Name each step at most once. Choose from: {listing(steps, most=24)}."
-            self.complain(locate(layers, ["order"]), message)
+            self.report(own, [(["order"], message)])
             return None
         return step and step.in_order()
 
@@ -170,8 +206,7 @@ class _Reader:
         try:
             return model.model_validate(merged(layers))
         except ValidationError as error:
-            for keys, message in explain(error, model, top):
-                self.complain(locate(layers, keys), message)
+            self.report(layers, explain(error, model, top))
             return None
 
     def _inner_steps(self, layers: list[Layer], key: str) -> dict[str, Step] | None:
@@ -209,16 +244,22 @@ class _Reader:
             raise AssemblyError(f"{file.name} includes itself.")
         values, problems = read_document(file)
         within = (*includer.within, file.resolve())
+        values = with_absolute_paths(values, file)
         layer = replace(includer, values=values, file=file, place=(), within=within)
         for place, message in problems:
             self.complain(layer.locate(*place), message)
         return layer
 
 
+def _set_by_user(layers: Sequence[Layer]) -> frozenset[str]:
+    return frozenset(merged(layer for layer in layers if not is_shipped(layer.file)))
+
+
 def _shortcuts(layers: Sequence[Layer]) -> dict[str, list[str]]:
     """Nothing if they are malformed, which validation then reports."""
     try:
-        return PipelineFields(shortcuts=merged(layers).get("shortcuts", {})).shortcuts  # type: ignore[call-arg]
+        shortcuts = merged(layer.without_steps() for layer in layers).get("shortcuts", {})
+        return PipelineFields.model_validate({"shortcuts": shortcuts}).shortcuts
     except ValidationError:
         return {}
 
@@ -232,7 +273,7 @@ def _file_named_by(layer: Layer) -> Path | None:
         raise AssemblyError(f"Expected a name, not {name!r}.")
     if kind == "pipeline":
         if Path(name).suffix or name in pipeline_configs():
-            return pipeline_configs().get(name) or layer.path(name)
+            return pipeline_configs().get(name) or absolute_path(name, layer.file)
         advice = f"Say op={name}." if find_op(name) else suggest(name, pipeline_configs())
         raise AssemblyError(f"There is no pipeline {name}. {advice}")
     file = op_configs().get(name)

@@ -1,12 +1,21 @@
 """What a config may say. These models validate it and generate its JSON Schema."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt, create_model
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PositiveInt,
+    WrapValidator,
+    create_model,
+)
 
 from biotorch_assembly.assembly.config.sources import AnySource, Strict
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.state_dicts import StateDict
 from biotorch_assembly.ops.declare.declaration import Op
 
 RANDOM = "random"
@@ -15,7 +24,11 @@ STEP_NAME = r"^[A-Za-z][A-Za-z0-9_-]*$"
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | StateDict) else value
+
+
+def _unless_state_dict(value: Any, validate: Callable[[Any], str]) -> str | StateDict:
+    return value if isinstance(value, StateDict) else validate(value)
 
 
 def _round_as_text(value: Any) -> Any:
@@ -24,11 +37,12 @@ def _round_as_text(value: Any) -> Any:
 
 
 Prefix = Annotated[str, BeforeValidator(_round_as_text, json_schema_input_type=str | int)]
-Names = Annotated[
-    list[Annotated[str, Field(min_length=1)]],
-    Field(min_length=1),
-    BeforeValidator(_listed, json_schema_input_type=list[str] | str),
-]
+Name = Annotated[str, Field(min_length=1)]
+_ONE_OR_MORE = BeforeValidator(_listed, json_schema_input_type=list[str] | str)
+Names = Annotated[list[Name], Field(min_length=1), _ONE_OR_MORE]
+# Not a union, so that a mistake is reported once, as one in a name.
+Weight = Annotated[Name, WrapValidator(_unless_state_dict), PlainSerializer(lambda value: value)]
+Weights = Annotated[list[Weight], Field(min_length=1), _ONE_OR_MORE]
 Repeat = Annotated[int, Field(ge=1, le=MAX_REPEAT)]
 Size = Annotated[int, Field(ge=1, lt=2**31)]
 
@@ -53,7 +67,7 @@ class Example(Strict):
     """Stands in for what the user has not named. It never binds the user's own files."""
 
     inputs: Names | None = None
-    weights: Names | None = None
+    weights: Weights | None = None
     repeat: Repeat | None = None
 
 
@@ -61,7 +75,7 @@ class StepFields(Strict):
     """What every step may say."""
 
     description: str | None = None
-    weights: Names | None = Field(None, description="Files or model folders, or `random`.")
+    weights: Weights | None = Field(None, description="Files or model folders, or `random`.")
     prefix: Prefix | None = Field(None, description="The block to take from a larger checkpoint.")
     masks: dict[str, AnySource] = Field({}, description="A source per mask or index.")
     read: dict[str, str] = Field({}, description="The tensor to read for each of the step's own.")
@@ -97,7 +111,7 @@ class PipelineFields(StepFields):
 @cache
 def op_fields(op: Op) -> type[StepFields]:
     """The fields of a step that runs `op`: the common ones, its sizes and its options."""
-    taken = {"op", "pipeline", "steps", "config", *keys_of(StepFields), *keys_of(Settings)}
+    taken = {"op", "pipeline", "config", *keys_of(StepFields), *keys_of(Settings)}
     if clashes := taken & {*op.sizes, *op.option_fields}:
         raise AssemblyError(f"{op.name} must rename {min(clashes)}: configs use that key already.")
     sizes: dict[str, Any] = {

@@ -31,17 +31,26 @@ class Step:
 
     @property
     def published(self) -> str | None:
-        return getattr(self.fields, "published", None)
+        return self.fields.published if isinstance(self.fields, PipelineFields) else None
 
     def path_to(self, inner: "Step") -> str:
         """The path to a step within this one, without rounds, such as `trunk.tri_mul_in.`"""
         return "".join(f"{name}." for name in inner.key[len(self.key) :].split(".")[1::2])
 
+    def step_at(self, path: str) -> "Step | None":
+        """The inverse of `path_to`. None if that step is gone, or takes other parameters."""
+        name, _, rest = path.partition(".")
+        inner = self.steps.get(name)
+        if not inner or inner.fields.weights or inner.fields.prefix is not None:
+            return None if path else self
+        return inner.step_at(rest)
+
     def shortest_key(self, key: str) -> str:
         """The shortcut for the full key of an inner step's option, or else that key."""
         for inner in self.steps.values():
             key = inner.shortest_key(key)
-        for name, targets in getattr(self.fields, "shortcuts", {}).items():
+        shortcuts = self.fields.shortcuts if isinstance(self.fields, PipelineFields) else {}
+        for name, targets in shortcuts.items():
             if key in (f"{self.key}steps.{target}.{name}" for target in targets):
                 return self.key + name
         return key
@@ -55,7 +64,9 @@ class Step:
 
     def in_order(self) -> "Step":
         """The steps that `order` names take each other's places, and the others stay."""
-        order = [name for name in getattr(self.fields, "order", None) or () if name in self.steps]
+        if not isinstance(self.fields, PipelineFields) or not self.fields.order:
+            return self
+        order = [name for name in self.fields.order if name in self.steps]
         moved = iter(order)
         names = [next(moved) if name in order else name for name in self.steps]
         return replace(self, steps={name: self.steps[name] for name in names})
@@ -66,9 +77,9 @@ class Step:
             yield from step.walk()
 
     def document(self) -> dict[str, Any]:
-        values = self.fields.model_dump(exclude_none=True, exclude={"steps"})
+        values = {k: v for k, v in self.fields.model_dump(exclude_none=True).items() if v != {}}
         steps = {name: step.document() for name, step in self.steps.items()}
-        return {key: value for key, value in {**values, "steps": steps}.items() if value != {}}
+        return values | {"steps": steps} if steps else values
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An op's fields are a generated class, which pickle could not find again.
@@ -76,16 +87,10 @@ class Step:
         return _restored_step, (self.key, values, self.steps, self.chosen, self.implied)
 
 
-def _restored_step(
-    key: str,
-    values: dict[str, Any],
-    steps: Mapping[str, Step],
-    chosen: frozenset[str],
-    implied: frozenset[str] = frozenset(),
-) -> Step:
+def _restored_step(key: str, values: dict[str, Any], *rest: Any) -> Step:
     op = all_ops()[values["op"]] if "op" in values else None
     fields = (op_fields(op) if op else PipelineFields).model_validate(values)
-    return Step(key, fields, op, steps, chosen, implied)
+    return Step(key, fields, op, *rest)
 
 
 @dataclass(frozen=True)

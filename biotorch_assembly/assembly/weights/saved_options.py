@@ -1,30 +1,22 @@
-"""Options that no parameter's name or shape tells, such as a direction, kept with the parameters.
-
-A file of ours holds them in its metadata. A `state_dict` has no metadata, so there each is the name
-of an empty tensor, such as `trunk.0.tri_mul_in.direction=incoming`. Unlike a tensor's values, its
-name survives casting and averaging.
-"""
+"""Keep a model's options, such as a direction, with its parameters when those are saved."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
 
-from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 from torch import Tensor, nn
 
 from biotorch_assembly.assembly.config.steps import Step
-from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.checkpoints.stored_options import (
+    OPTIONS_KEY,
+    is_option,
+    option_name,
+    parse_option,
+)
 from biotorch_assembly.files.documents import read_document
 from biotorch_assembly.files.shipped import pipeline_configs
-from biotorch_assembly.files.tensors import read_metadata
-
-OPTIONS_KEY = "biotorch_assembly.options"
-"""In a file's metadata: JSON of each step's options, by its path without rounds."""
 
 Options = dict[str, Any]
 
@@ -44,33 +36,7 @@ def options_metadata(root: Step) -> dict[str, str]:
     return {OPTIONS_KEY: json.dumps({root.path_to(step): model_options(step) for step in steps})}
 
 
-def options_in_metadata(file: Path) -> dict[str, Options]:
-    text = read_metadata(file).get(OPTIONS_KEY)
-    try:
-        return TypeAdapter(dict[str, Options]).validate_json(text) if text else {}
-    except ValidationError:
-        raise AssemblyError(f"{file} has damaged metadata. Convert it again.") from None
-
-
-def has_saved_options(file: Path) -> bool:
-    with suppress(AssemblyError):
-        return OPTIONS_KEY in read_metadata(file)
-    return False
-
-
-def options_in_names(names: Iterable[str]) -> Iterator[tuple[str, str, Any]]:
-    """For each name that states an option: its step's path with the rounds, its key and value."""
-    for name in filter(is_option, names):
-        path, dot, entry = name.rpartition(".")
-        key, _, text = entry.partition("=")
-        yield path + dot, key, _decoded(unquote(text))
-
-
-def is_option(name: str) -> bool:
-    return "=" in name.rpartition(".")[2]
-
-
-def options_of_usual_step(name: str, step: Step) -> Options:
+def options_of_trunk_step(name: str, step: Step) -> Options:
     """What a step of that name is in the shipped trunk, for a file that states no options."""
     usual = _trunk_steps().get(name, {})
     is_alike = step.op and usual.get("op") == step.op.name
@@ -86,10 +52,10 @@ def keep_options(module: nn.Module, step: Step, like: Tensor) -> None:
     """Put into the module's `state_dict` each option that was set, implied or is no default."""
     options, fields = model_options(step), step.op.option_fields if step.op else {}
     unusual = {key for key, (_, default) in fields.items() if step.options[key] != default}
-    by_name = options_of_usual_step(f".{step.key}".split(".")[-2], step)
+    by_name = options_of_trunk_step(f".{step.key}".split(".")[-2], step)
     unusual |= {key for key, value in by_name.items() if options[key] != value}
     for key in sorted(options.keys() & (step.chosen | step.implied | unusual)):
-        module.register_buffer(f"{key}={_encoded(options[key])}", like.new_empty(0))
+        module.register_buffer(option_name(key, options[key]), like.new_empty(0))
     module.register_load_state_dict_pre_hook(partial(_compare_options, options, step.chosen))
 
 
@@ -104,7 +70,7 @@ def _compare_options(
     """Parameters without options load as they are, and an option that the user set wins."""
     errors: list[str] = arguments[-1]
     for name in [name for name in state if name.startswith(prefix) and is_option(name)]:
-        ((path, key, value),) = options_in_names([name])
+        path, key, value = parse_option(name)
         if path != prefix:
             continue
         del state[name]
@@ -115,16 +81,3 @@ def _compare_options(
             )
     own: Mapping[str, Tensor] = dict(module.named_buffers(recurse=False))
     state.update({prefix + name: buffer for name, buffer in own.items() if is_option(name)})
-
-
-def _encoded(value: Any) -> str:
-    """JSON, with a word left bare. A dot would read as the end of a module's name."""
-    is_word = isinstance(value, str) and _decoded(value) == value
-    text = value if is_word else json.dumps(value, separators=(",", ":"))
-    return quote(text, safe='[]{}",:+').replace(".", "%2E")
-
-
-def _decoded(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    return text

@@ -31,12 +31,12 @@ def main(arguments: Sequence[str]) -> int:
 def _convert(config: Config, out: Path) -> None:
     if not config.settings.out or not any(step.fields.weights for step in config.root.walk()):
         raise AssemblyError("convert needs weights=CHECKPOINT and out=FILE.safetensors.")
-    layout = bind_weights(config)
-    plan = make_plan(layout, None)
+    bound = bind_weights(config)
+    plan = make_plan(bound, None)
     with new_file(out) as staged:
         parameters = load_parameters(plan, torch.device("cpu"))
         metadata = options_metadata(plan.config.root)
         write_tensors(parameters, staged, synthetic=plan.untrained, metadata=metadata)
-    for note in layout.notes:
+    for note in bound.notes:
         say(f"Note: {note}", "yellow")
     say(f"{len(parameters)} tensors, {plan.parameter_count:,} parameters. Written to {out}")

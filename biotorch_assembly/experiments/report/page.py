@@ -9,7 +9,6 @@ from pathlib import Path
 import jinja2
 from torch import Tensor
 
-from biotorch_assembly.assembly.weights.block_choice import without_rounds
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.documents import Document
 from biotorch_assembly.experiments.folder import INCOMPLETE, MANIFEST, REPORT, VIEWS
@@ -29,6 +28,7 @@ from biotorch_assembly.experiments.stored import (
 )
 from biotorch_assembly.experiments.summary import measure, metric_keys, shown, table
 from biotorch_assembly.experiments.sweep import SweepRecord, open_sweep
+from biotorch_assembly.files.checkpoints.names import without_rounds
 
 
 @dataclass

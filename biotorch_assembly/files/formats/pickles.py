@@ -3,7 +3,7 @@
 import pickle
 import re
 import warnings
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from functools import lru_cache
@@ -17,7 +17,8 @@ from torch import Tensor
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.files.formats import DTYPES, Contents
+from biotorch_assembly.files.formats import Contents
+from biotorch_assembly.files.state_dicts import contents_of, leaves
 
 NAME = "torch.save file that can be opened without running code"
 ADVICE = (
@@ -26,32 +27,21 @@ ADVICE = (
 )
 # From protocol 4 on, every pickle has opcodes that torch's restricted unpickler lacks.
 MAX_PROTOCOL = 3
-MAX_ENTRIES = 500_000
-MAX_NAME_LENGTH = 1000
 
 
 def contents(file: Path) -> Contents:
-    entries = _entries(file)
-    tensors = {
-        name: (tuple(value.shape), value.dtype if _is_plain(value) else None)
-        for name, value in entries.items()
-        if isinstance(value, Tensor)
-    }
-    if not tensors:
+    found = contents_of(_entries(file))
+    if not found.tensors:
         raise AssemblyError(
             f"{file} holds no dictionary of tensors. Save one, as in "
             "torch.save(model.state_dict(), FILE) or torch.save({'pair': pair}, FILE)."
         )
-    return Contents(tensors, {k: v for k, v in entries.items() if isinstance(v, int | float)})
+    return found
 
 
 def read(file: Path, names: Collection[str]) -> Iterator[tuple[str, Tensor]]:
     entries = _entries(file)
     return ((name, entries[name].detach()) for name in names)
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return tensor.dtype in DTYPES.values() and tensor.layout == torch.strided and tensor.is_cpu
 
 
 class _Inert:
@@ -108,7 +98,8 @@ def _load(file: Path, _version: tuple[int, ...]) -> dict[str, Any]:
     with safe_globals(stand_ins), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         saved = torch.load(file, map_location="cpu", weights_only=True, mmap=zipped)
-    return _flattened(saved)
+    entries = leaves(saved) if isinstance(saved, dict) else ()
+    return {name: _decoded(value) for _, name, value in entries}
 
 
 def _protocol(file: Path, zipped: bool) -> int:
@@ -122,22 +113,3 @@ def _protocol(file: Path, zipped: bool) -> int:
             stream = stack.enter_context(archive.open(pickles[0]))
         start = stream.read(2)
     return start[1] if start[:1] == pickle.PROTO else 0
-
-
-def _flattened(saved: Any) -> dict[str, Any]:
-    """The leaves of nested dictionaries, under their keys joined by dots."""
-    leaves, visited = {}, 0
-    queue = deque([("", saved)] * isinstance(saved, dict))
-    while queue:
-        prefix, mapping = queue.popleft()
-        visited += len(mapping)
-        if visited > MAX_ENTRIES or len(prefix) > MAX_NAME_LENGTH:
-            raise ValueError("its dictionaries are too large, or contain themselves")
-        for key, value in mapping.items():
-            if not isinstance(key, str | int):
-                continue
-            if isinstance(value, dict):
-                queue.append((f"{prefix}{key}.", value))
-            else:
-                leaves[f"{prefix}{key}"] = _decoded(value)
-    return leaves

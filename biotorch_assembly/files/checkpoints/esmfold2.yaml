@@ -68,7 +68,7 @@ blocks:
     runs_as: [atom_attention_layer]
     at: atom_(en|de)coder\.layers\.\d+
     options: {eps: 1.0e-6, radius: 64}
-    published: [{H: 4, D: 32, C: 128, F: 256}]
+    released_sizes: [{H: 4, D: 32, C: 128, F: 256}]
     config:
       radius: sliding_window/2
       heads: structure_head.diffusion_module.atom_encoder.num_attention_heads

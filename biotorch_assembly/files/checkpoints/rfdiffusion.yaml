@@ -11,7 +11,7 @@ blocks:
     at: templ_emb\.attn
     options: {mode: attention}
     config: {heads: config_dict.model.n_head_templ}
-    published: [{H: 4, D: 32, Cq: 128, Ct: 64}]
+    released_sizes: [{H: 4, D: 32, Cq: 128, Ct: 64}]
     tensors:
       w_q: to_q.weight
       w_k: to_k.weight

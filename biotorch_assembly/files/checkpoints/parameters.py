@@ -4,23 +4,22 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
-from biotorch_assembly.assembly.config.registry import find_op
 from biotorch_assembly.errors import AssemblyError, prefixed
+from biotorch_assembly.files.checkpoints.blocks import Block
 from biotorch_assembly.files.documents import read_document
-from biotorch_assembly.files.layouts.blocks import Block
-from biotorch_assembly.files.tensors import Header, read_metadata
+from biotorch_assembly.files.tensors import Header, TensorSource
 from biotorch_assembly.ops.declare.axes import Axes, Size, sizes_of
-from biotorch_assembly.ops.declare.declaration import Op
+from biotorch_assembly.ops.declare.declaration import REGISTERED
 
 HEADS = "H"
 
 
 @dataclass
-class OwnConfig:
+class ModelConfig:
     """What a checkpoint says of its model: in a pickle itself, or in a config.json beside it."""
 
     values: Callable[[str], Any] = lambda key: None
@@ -37,32 +36,32 @@ class OwnConfig:
         return value // int(divisor) if divisor else value
 
 
-def own_config(block: Block) -> OwnConfig:
-    file = block.names.headers[min(block.needed - set(block.missing))].file
+def model_config(block: Block, metadata: Mapping[TensorSource, Mapping[str, Any]]) -> ModelConfig:
+    file = block.names.headers[min(block.needed - set(block.missing))].source
     assert file
     if not any(part.stated("config") for part in block.parts.values()):
-        return OwnConfig()
+        return ModelConfig()
     if not (model_type := block.names.table.model_type):
-        return OwnConfig(read_metadata(file).get, file.name)
+        return ModelConfig(metadata[file].get, file.name)
+    if not isinstance(file, Path):
+        return ModelConfig()
     beside = file.with_name("config.json")
     document = read_document(beside)[0] if beside.is_file() else {}
     if not document or document.get("model_type", model_type) != model_type:
-        return OwnConfig()
+        return ModelConfig()
 
     def inner(mapping: Any, key: str) -> Any:
         return mapping.get(key) if isinstance(mapping, Mapping) else None
 
-    return OwnConfig(lambda key: reduce(inner, key.split("."), document), str(beside), [beside])
+    return ModelConfig(lambda key: reduce(inner, key.split("."), document), str(beside), [beside])
 
 
-class Part:
-    """The share of one op in a block."""
+class OpParameters:
+    """The tensors of one op in a block, to be reshaped as that op declares them."""
 
-    def __init__(self, block: Block, config: OwnConfig) -> None:
-        op = find_op(block.entry.runs_as[0])
-        assert op
-        self.op: Op = op
-        self.block, self.config = block, config
+    def __init__(self, block: Block, config: ModelConfig) -> None:
+        op = REGISTERED[block.entry.runs_as[0]]
+        self.op, self.block, self.config = op, block, config
         stated = {name: config.number(key) for name, key in block.stated("config").items()}
         stated = {name: value for name, value in stated.items() if value is not None}
         self._configured_heads = stated.pop("heads", None)
@@ -81,12 +80,14 @@ class Part:
                     undecided.setdefault(name, []).append(value)
         return undecided
 
-    @property
+    @cached_property
     def fuses_heads(self) -> bool:
         return any(len(h.shape) < len(self._specs[n].axes.split()) for n, h in self._stored.items())
 
     def heads(self, declared: Mapping[str, int]) -> Size | None:
-        """The head count that the block or the `declared` sizes give, if any does."""
+        """The head count that the block or the `declared` sizes give, if a shape needs one."""
+        if not self.fuses_heads:
+            return None
         with prefixed(self.block.label):
             axes = self.axes(None)
             if (count := self._configured_heads) is not None:
@@ -94,7 +95,7 @@ class Part:
             for name, size in declared.items():
                 axes.bind(name, self.op.sizes[name], Size(size, f"{name}={size}"))
             self._match(axes)
-        return axes.size(HEADS) or self.published_heads()
+        return axes.size(HEADS) or self.released_heads()
 
     def axes(self, heads: Size | None) -> Axes:
         axes = Axes(self.op.even)
@@ -117,11 +118,11 @@ class Part:
                 pattern = re.sub(rf"\b{HEADS} ", f"{HEADS}*", pattern)
             elif len(header.shape) > len(pattern.split()):
                 pattern = re.sub(r"^(\w+)\*", r"\1 ", pattern)
-            owner = header.label + ", transposed" * (("t",) in header.transforms)
+            owner = f"{header.label}, transposed" if ("t",) in header.transforms else header.label
             axes.match(header.name, pattern, sizes_of(header.shape, owner))
 
-    def published_heads(self) -> Size | None:
-        for sizes in self.block.entry.published:
+    def released_heads(self) -> Size | None:
+        for sizes in self.block.entry.released_sizes:
             heads = Size(sizes[HEADS], "the published model, whose other sizes match")
             try:
                 axes = self.axes(heads)

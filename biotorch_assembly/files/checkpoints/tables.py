@@ -31,20 +31,21 @@ class Entry:
     zeros: Mapping[str, str] = field(default_factory=dict)
     """Biases that upstream lacks, each with the matrix that it belongs to."""
     steps: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """For each step, its entry and its name upstream. `#` stands for the number of a round."""
+    """For each step, its entry and its name upstream. `#` stands for the number of a round.
+    Their order here means nothing: the pipeline in `runs_as` states it."""
     beside: str | None = None
     """Children of the block that its result does not depend on, and so are not left over."""
     leaves_msa_track: bool = False
     """Whether upstream updates the pair from an MSA between these steps."""
     other_order: Mapping[str, Any] = field(default_factory=dict)
-    """The `order` in which the pipeline's `step` runs its steps, if the block `holds` one tensor
-    or lies `beside` another, `unless_beside` a third."""
+    """The pipeline's `step` runs its steps `as_in` another shipped pipeline, if the block `holds`
+    one tensor or lies `beside` another, `unless_beside` a third."""
     options: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
     """Where the checkpoint's own config has an option or size. `key/2` halves it."""
     when: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Other `options` or `config` for blocks whose name ends so."""
-    published: Sequence[Mapping[str, int]] = ()
+    released_sizes: Sequence[Mapping[str, int]] = ()
     """The released model's axes, from which the heads follow if all others match."""
     must_keep_all: Mapping[str, str] = field(default_factory=dict)
     """Masks under which the op departs from upstream, each with what to tell the user."""

@@ -1,14 +1,14 @@
-"""Recognise the blocks of published models by the names of a checkpoint's tensors."""
+"""A block of a published model: which of a checkpoint's tensors it needs, lacks and leaves."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from biotorch_assembly.errors import AssemblyError, listing
-from biotorch_assembly.files.layouts import ROUND, Entry, tables
-from biotorch_assembly.files.layouts.names import Names
+from biotorch_assembly.files.checkpoints.names import Names, ends_with
+from biotorch_assembly.files.checkpoints.tables import ROUND, Entry
 from biotorch_assembly.files.tensors import Header
 
 SOURCE = re.compile(r"(?P<name>[^[]+)(\[(?P<part>\d+)/(?P<parts>\d+)\])?")
@@ -16,7 +16,7 @@ SOURCE = re.compile(r"(?P<name>[^[]+)(\[(?P<part>\d+)/(?P<parts>\d+)\])?")
 
 @dataclass(eq=False)
 class Block:
-    """An entry of a table, laid over the names that start with `prefix`."""
+    """An entry of a table, matched with the names that start with `prefix`."""
 
     names: Names
     entry: Entry
@@ -31,6 +31,15 @@ class Block:
     @property
     def label(self) -> str:
         return f"{self.names.table.model}'s {self.name or self.entry.runs_as[0]}"
+
+    @property
+    def arguments(self) -> list[str]:
+        """The command-line arguments that run this block of its file."""
+        choice = f"{'pipeline' if self.steps else 'op'}={self.entry.runs_as[0]}"
+        return [choice, f"prefix={self.name}"] if self.name else [choice]
+
+    def holds(self, inner: "Block") -> bool:
+        return inner is not self and inner.names is self.names and inner.needed <= self.needed
 
     def walk(self, path: str = "") -> Iterator[tuple[str, "Block"]]:
         """This block and all within it, each after the start of its parameters' names."""
@@ -77,13 +86,6 @@ class Block:
         return self.entry.leaves_msa_track or "outer_product_mean" in self.left_out
 
     @property
-    def label_of_part(self) -> str:
-        if not self.lacks_msa_track:
-            return self.label
-        steps = dict.fromkeys(path.split(".")[-2] for path in self.parts)
-        return f"only the pair updates ({', '.join(steps)}) of {self.label}"
-
-    @property
     def omission(self) -> str:
         """A sentence on what the pipeline leaves out of the block, if anything."""
         children = listing(self.left_out, most=12)
@@ -95,17 +97,13 @@ class Block:
         return f"Left out of {self.label}: {children}." if children else ""
 
     @property
-    def orders(self) -> dict[str, tuple[list[str], bool]]:
-        """By a pipeline's path, where models differ: its order, and whether that is the other."""
-        orders, held = {}, self.names.headers
-        for path, block in self.walk():
-            if other := block.entry.other_order:
-                parent = re.sub(r"[^.]+\.$", "", block.prefix)
-                has_sign = block.prefix + other["holds"] in held or parent + other["beside"] in held
-                is_other = has_sign and parent + other["unless_beside"] not in held
-                usual = [n.rpartition(".")[2] for n in block.entry.steps if ROUND in n]
-                orders[f"{path}{other['step']}."] = other["order"] if is_other else usual, is_other
-        return orders
+    def other_order(self) -> str | None:
+        """The shipped pipeline whose order of steps it has, if its tensors show that variant."""
+        if not (signs := self.entry.other_order):
+            return None
+        parent, held = re.sub(r"[^.]+\.$", "", self.prefix), self.names.headers
+        has_sign = self.prefix + signs["holds"] in held or parent + signs["beside"] in held
+        return signs["as_in"] if has_sign and parent + signs["unless_beside"] not in held else None
 
     @cached_property
     def left_over(self) -> list[str]:
@@ -121,17 +119,16 @@ class Block:
 
     @property
     def problem(self) -> str:
-        return "; ".join(
-            [f"it lacks {listing(self.missing)}"] * bool(self.missing)
-            + [f"it also holds {listing(self.left_over)}, which has no place in it"]
-            * bool(self.left_over)
-        )
+        problems = [f"it lacks {listing(self.missing)}"] if self.missing else []
+        if self.left_over:
+            problems.append(f"it also holds {listing(self.left_over)}, which has no place in it")
+        return "; ".join(problems)
 
     def stated(self, kind: str) -> dict[str, Any]:
         """The entry's `options` or `config`, with what `when` says of a block of this name."""
         values = dict(getattr(self.entry, kind))
         for ending, changes in self.entry.when.items():
-            values |= changes.get(kind, {}) if _ends_with(self.prefix, ending) else {}
+            values |= changes.get(kind, {}) if ends_with(self.prefix, ending) else {}
         return values
 
     def tensors(self) -> dict[str, Header]:
@@ -156,44 +153,7 @@ class Block:
         return header.transformed("narrow", -1, (int(source["part"]) - 1) * width, width)
 
 
-def find_blocks(headers: Mapping[str, Header], prefix: str | None = None) -> list[Block]:
-    """The blocks of which more than half is there, so that a damaged one can say what it lacks.
-
-    A block is looked for under the names that its table expects, at the top of the file, and at
-    `prefix`.
-    """
-    found: list[Block] = []
-    for table in tables():
-        names = Names(headers, table, prefix or "")
-        anywhere = dict.fromkeys(["", names.prefix(prefix or "")])
-        expected = [
-            block
-            for entry in table.blocks.values()
-            for scope in names.scopes
-            if _ends_with(scope, entry.at)
-            if _is_there(block := _laid_over(names, entry, scope))
-        ]
-        unexpected = [
-            block
-            for scope in anywhere
-            for entry in table.blocks.values()
-            if not _ends_with(scope, entry.at)
-            if _is_there(block := _laid_over(names, entry, scope))
-        ]
-        guesses = _best_guesses(unexpected, expected)
-        found += expected + [g for g in guesses if not _is_of_another(g, expected + guesses)]
-    return _of_the_likeliest_model(found)
-
-
-def _ends_with(scope: str, ending: str | None) -> bool:
-    return bool(re.search(rf"(^|\.)({ending})\.$", scope)) if ending else scope == ending
-
-
-def _is_there(block: Block) -> bool:
-    return 2 * len(block.missing) < len(block.needed) and not block.is_ruled_out
-
-
-def _laid_over(names: Names, entry: Entry, prefix: str) -> Block:
+def block_at(names: Names, entry: Entry, prefix: str) -> Block:
     block = Block(names, entry, prefix)
     for parameter, written in entry.tensors.items():
         choices = [match for text in written.split(" or ") if (match := SOURCE.fullmatch(text))]
@@ -203,48 +163,7 @@ def _laid_over(names: Names, entry: Entry, prefix: str) -> Block:
         before, repeats, _ = scope.partition(ROUND)
         for number in map(str, range(max(names.depth(prefix + before), 1) if repeats else 1)):
             within = prefix + (scope and f"{scope.replace(ROUND, number)}.")
-            block.steps[step.replace(ROUND, number)] = _laid_over(
+            block.steps[step.replace(ROUND, number)] = block_at(
                 names, names.table.blocks[inner], within
             )
     return block
-
-
-def _best_guesses(guesses: list[Block], expected: list[Block]) -> list[Block]:
-    """Where no name says what a module is, it is whatever explains its tensors best."""
-
-    def misfit(block: Block) -> int:
-        return len(block.missing) + len(block.left_over)
-
-    def is_best(guess: Block) -> bool:
-        named = [block for block in expected if block.prefix == guess.prefix]
-        rivals = (block for block in guesses if block.prefix == guess.prefix)
-        return not named and misfit(guess) == min(map(misfit, rivals))
-
-    return list(filter(is_best, guesses))
-
-
-def _is_of_another(guess: Block, blocks: list[Block]) -> bool:
-    """A template stack's round has the tensors of an Evoformer's, but another order."""
-    return bool(guess.steps) and any(
-        not outer.missing
-        and guess.needed < outer.needed
-        and all(inner.entry is not guess.entry for _, inner in outer.walk())
-        for outer in blocks
-    )
-
-
-def _of_the_likeliest_model(found: list[Block]) -> list[Block]:
-    """Models share some names: those go to the model whose block around them is the largest."""
-
-    def evidence(block: Block) -> tuple[int, int]:
-        return len(block.needed) - len(block.missing), -len(block.missing)
-
-    owners: dict[str, Names] = {}
-    kept = []
-    for block in sorted(found, key=evidence, reverse=True):
-        headers = filter(None, map(block.names.headers.get, block.needed))
-        claims = [*block.needed, *(header.name for header in headers)]
-        if all(owners.get(name, block.names) is block.names for name in claims):
-            owners |= dict.fromkeys(claims, block.names)
-            kept.append(block)
-    return kept

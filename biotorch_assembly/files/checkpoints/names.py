@@ -2,11 +2,10 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.files.layouts import Table
+from biotorch_assembly.files.checkpoints.tables import Table
 from biotorch_assembly.files.tensors import Header
 
 MAX_BLOCKS = 4096
@@ -15,7 +14,7 @@ MAX_BLOCKS = 4096
 def unwrapped(headers: Mapping[str, Header], wrappers: Sequence[str]) -> dict[str, Header]:
     """From each file, what it holds under the first of `wrappers` that it has, or else all."""
     chosen = {
-        header.file: f"{wrapper}."
+        header.source: f"{wrapper}."
         for wrapper in reversed(wrappers)
         for name, header in headers.items()
         if name.startswith(f"{wrapper}.")
@@ -23,7 +22,7 @@ def unwrapped(headers: Mapping[str, Header], wrappers: Sequence[str]) -> dict[st
     return {
         name.removeprefix(wrapper): header
         for name, header in headers.items()
-        if name.startswith(wrapper := chosen.get(header.file, ""))
+        if name.startswith(wrapper := chosen.get(header.source, ""))
     }
 
 
@@ -32,18 +31,41 @@ def dotted(typed: str) -> str:
     return "".join(f"{part}." for part in re.findall(r"[^./:*\[\]]+", typed))
 
 
+def without_rounds(path: str) -> str:
+    """`trunk.2.transition.` as `trunk.transition.`"""
+    return re.sub(r"(?<![^.])\d+\.", "", path)
+
+
+def ends_with(scope: str, ending: str | None) -> bool:
+    """Whether a table's `at` or `when` matches the name of a block."""
+    return bool(re.search(rf"(^|\.)({ending})\.$", scope)) if ending else scope == ending
+
+
+def depths(names: Iterable[str]) -> dict[str, int]:
+    """For each start of a name, how many numbered rounds follow it, which may be 0."""
+    found: dict[str, int] = {}
+    for scope in dict.fromkeys([name[: name.rfind(".") + 1] for name in names]):
+        start = ""
+        for part in scope.split("."):
+            rounds = int(part[:9]) + 1 if part.isascii() and part.isdigit() else 0
+            found[start] = max(found.get(start, 0), rounds)
+            start += f"{part}."
+    return found
+
+
 class Names:
-    def __init__(self, headers: Mapping[str, Header], table: Table, typed: str = "") -> None:
-        """A `typed` prefix that starts with a wrapper chooses that set of weights."""
+    def __init__(self, headers: Mapping[str, Header], table: Table, wrapper: str) -> None:
+        """A `wrapper` that the user named comes before the table's."""
         self.table = table
         self.headers: dict[str, Header] = {}
         self.rivals: dict[str, Header] = {}
         """Second tensors for a name, as when a file has both its old and its new form."""
-        wrappers = sorted(table.wrappers, key=lambda w: not dotted(typed).startswith(f"{w}."))
+        wrappers = sorted(table.wrappers, key=lambda key: key != wrapper)
         for stored, whole in unwrapped(headers, wrappers).items():
             for name, header in self._unstacked(self._renamed(stored), whole):
                 (self.rivals if name in self.headers else self.headers)[name] = header
         self._sorted = sorted(self.headers)
+        self._depths = depths(self._sorted)
         self._endings: dict[str, bool] = {}
 
     def prefix(self, typed: str) -> str:
@@ -62,18 +84,13 @@ class Names:
             self._endings[ending] = any(name.endswith(ending) for name in self._sorted)
         return self._endings[ending]
 
-    @cached_property
-    def scopes(self) -> list[str]:
-        """Every start of a name that is empty or ends in a dot."""
-        ends = ((name, dot.end()) for name in self._sorted for dot in re.finditer(r"^|\.", name))
-        return list(dict.fromkeys(name[:end] for name, end in ends))
+    def scopes_like(self, ending: str | None) -> list[str]:
+        """The starts of names, each empty or with a dot at its end, that match a table's `at`."""
+        return [scope for scope in self._depths if ends_with(scope, ending)]
 
     def depth(self, prefix: str) -> int:
         """How many numbered blocks follow the prefix."""
-        parts = {name[len(prefix) :].partition(".")[0] for name in self.under(prefix)}
-        depth = max(
-            (int(part[:9]) + 1 for part in parts if re.fullmatch("[0-9]+", part)), default=0
-        )
+        depth = self._depths.get(prefix, 0)
         if depth > MAX_BLOCKS:
             raise AssemblyError(f"The checkpoint numbers more than {MAX_BLOCKS} blocks at {prefix}")
         return depth

@@ -14,7 +14,7 @@ blocks:
     runs_as: [template_pair_attention, template_pair_cross_attention]
     at: template_pointwise_att
     options: {mode: attention}
-    published: [{H: 4, D: 16, Cq: 128, Ct: 64}]
+    released_sizes: [{H: 4, D: 16, Cq: 128, Ct: 64}]
     tensors:
       w_q: mha.linear_q.weight
       w_k: mha.linear_k.weight
@@ -130,7 +130,7 @@ blocks:
       beside: template_pair_embedder.dgram_linear.weight
       unless_beside: template_pointwise_att.mha.linear_q.weight
       step: blocks
-      order: [tri_mul_out, tri_mul_in, tri_att_start, tri_att_end, transition]
+      as_in: openfold_pair_stack
     steps:
       blocks.#.tri_att_start: [triangle_attention, 'blocks.#.tri_att_start']
       blocks.#.tri_att_end: [triangle_attention, 'blocks.#.tri_att_end']

@@ -1,4 +1,4 @@
-"""The tensors that a checkpoint stands for: a file, a model folder or an index of shards."""
+"""The files that a model folder or an index of shards stands for."""
 
 import os
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.files.documents import read_document
-from biotorch_assembly.files.tensors import Header, read_headers
+from biotorch_assembly.files.tensors import TensorSource
 
 INDEX_SUFFIX = ".index.json"
 # In order of preference: Hugging Face's names, then whatever safetensors the folder has.
@@ -20,11 +20,9 @@ FOLDER_PATTERNS = (
 )
 
 
-def checkpoint_headers(paths: Sequence[Path]) -> dict[str, Header]:
-    return read_headers([file for path in paths for file in _files(path)], tied=True)
-
-
-def _files(path: Path) -> list[Path]:
+def files_of(path: TensorSource) -> Sequence[TensorSource]:
+    if not isinstance(path, Path):
+        return [path]
     if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
         path = _main_file(path)
     return _shards(path) if path.name.endswith(INDEX_SUFFIX) else [path]

@@ -1,18 +1,17 @@
 """A training checkpoint may hold its model several times, such as raw and averaged."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from biotorch_assembly.files.layouts.blocks import find_blocks
-from biotorch_assembly.files.layouts.names import dotted, unwrapped
+from biotorch_assembly.files.checkpoints.names import dotted, unwrapped
 from biotorch_assembly.files.tensors import Header
 
 # Where training code keeps the model, in order of preference.
 USUAL_KEYS = ("state_dict", "model_state_dict", "module", "model", "ema.params")
 
 
-def weight_sets(headers: Mapping[str, Header]) -> list[str]:
-    """The keys that each hold the model, if there are several. The one to predict with leads."""
+def set_keys(headers: Mapping[str, Header]) -> list[str]:
+    """The keys that each hold the model, if there are several."""
     # The ends of names, since a copy may have been wrapped once more, as in `ema.module`.
     tensors: dict[str, set[tuple[object, ...]]] = defaultdict(set)
     for name, header in headers.items():
@@ -29,15 +28,10 @@ def weight_sets(headers: Mapping[str, Header]) -> list[str]:
 
     usual = [key for key in USUAL_KEYS if key in tensors]
     sets = [key for key in dict.fromkeys([*usual, *tensors]) if usual and is_copy(key, usual[0])]
-    if len(sets) < 2:
-        return []
-    # OpenFold predicts with its averaged weights, and Boltz does not.
-    blocks = find_blocks(within_set(headers, sets[0]))
-    preferred = {block.names.table.wrappers[0] for block in blocks if block.names.table.wrappers}
-    return sorted(sets, key=lambda key: key not in preferred)
+    return sets if len(sets) > 1 else []
 
 
-def named_set(typed: str, sets: list[str]) -> tuple[str, str] | None:
+def named_set(typed: str, sets: Collection[str]) -> tuple[str, str] | None:
     """The set that a prefix starts with, and the rest of the prefix."""
     typed = dotted(typed)
     for key in sets:
