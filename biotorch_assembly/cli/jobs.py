@@ -11,7 +11,6 @@ from hydra.core.utils import setup_globals
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from biotorch_assembly.assembly.config.paths import absolute_path
 from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.cli.arguments import (
@@ -27,6 +26,7 @@ from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.experiments.definition import Experiment, read_experiment
 from biotorch_assembly.experiments.folder import new_folder_name
 from biotorch_assembly.experiments.input_files import input_choices
+from biotorch_assembly.files.existing import absolute_path
 
 Action = Callable[[Config, Path], None]
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from biotorch_assembly.assembly.config.paths import absolute_path, with_absolute_paths, with_paths
+from biotorch_assembly.assembly.config.paths import with_absolute_paths, with_paths
 from biotorch_assembly.errors import AssemblyError, suggest
 from biotorch_assembly.experiments.documents import Document, flattened
 from biotorch_assembly.files.documents import read_document
+from biotorch_assembly.files.existing import absolute_path
 from biotorch_assembly.files.shipped import CONFIGS
 
 PATH_KEYS = ("inputs", "weights", "out", "reference", "config")

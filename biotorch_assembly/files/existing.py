@@ -1,4 +1,4 @@
-"""The message for a file that is not there, or is empty."""
+"""Where a named file is, and the message for one that is not there, or is empty."""
 
 import os
 from difflib import get_close_matches
@@ -27,3 +27,11 @@ def require_content(path: Path) -> None:
     require_file(path)
     if not path.stat().st_size:
         raise AssemblyError(f"{path} is empty. Save or download it again.")
+
+
+def absolute_path(name: str, file: Path | None = None) -> Path:
+    """Relative to the file that holds the name, or else to the working directory."""
+    # Unlike Path.expanduser, this leaves a name such as ~backup alone instead of raising.
+    path = (file.parent if file else Path()) / os.path.expanduser(name)  # noqa: PTH111
+    # A file that is a link keeps its own name and folder.
+    return Path(os.path.realpath(path.parent), path.name)

@@ -42,6 +42,16 @@ class StateDict:
         return self.name
 
 
+def as_state_dicts(value: Any, key: str) -> Any:
+    """The value of a config's `key`, with a `StateDict` in place of each dictionary of tensors."""
+    if isinstance(value, list | tuple):
+        return [as_state_dicts(item, f"{key}[{number}]") for number, item in enumerate(value)]
+    # An override such as weights.0=FILE is a dictionary too.
+    if not isinstance(value, Mapping) or any(_is_item(*item) for item in value.items()):
+        return value
+    return StateDict(value, f"the state_dict given as {key}")
+
+
 def contents_of(entries: Mapping[str, Any]) -> Contents:
     """The shapes of the tensors, and the numbers beside them as metadata."""
     tensors = {
@@ -67,6 +77,10 @@ def leaves(nested: Mapping[Any, Any]) -> Iterator[tuple[str, str, Any]]:
                 queue.append((f"{prefix}{key}.", value))
             else:
                 yield prefix, f"{prefix}{key}", value
+
+
+def _is_item(key: Any, value: Any) -> bool:
+    return str(key).isdigit() and isinstance(value, str | None)
 
 
 def _is_plain(tensor: Tensor) -> bool:

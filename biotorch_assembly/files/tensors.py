@@ -86,13 +86,13 @@ def joined_headers(contents: Iterable[tuple[TensorSource, formats.Contents]]) ->
     for source, (tensors, metadata) in contents:
         file, state_dict = (None, source) if isinstance(source, StateDict) else (source, None)
         synthetic = SYNTHETIC_KEY in metadata
+        for twice in filter(headers.__contains__, tensors):
+            raise AssemblyError(
+                f"{twice} is in both {headers[twice].source} and {source}. "
+                "Remove it from one, or leave one file out."
+            )
         for name, (shape, dtype) in tensors.items():
-            if name in headers:
-                raise AssemblyError(
-                    f"{name} is in both {headers[name].source} and {source}. "
-                    "Remove it from one, or leave one file out."
-                )
-            headers[name] = Header(name, shape, dtype, file, synthetic, (), state_dict)
+            headers[name] = Header._make((name, shape, dtype, file, synthetic, (), state_dict))
     return headers
 
 

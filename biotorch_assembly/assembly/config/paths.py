@@ -1,23 +1,15 @@
 """The paths in a config, while it is still a plain document."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from biotorch_assembly.assembly.config.schema import RANDOM
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.existing import absolute_path
 
 Document = dict[str, Any]
 TENSOR_KEYS = ("inputs", "weights")
-
-
-def absolute_path(name: str, file: Path | None = None) -> Path:
-    """Relative to the file that holds the name, or else to the working directory."""
-    # Unlike Path.expanduser, this leaves a name such as ~backup alone instead of raising.
-    path = (file.parent if file else Path()) / os.path.expanduser(name)  # noqa: PTH111
-    # A file that is a link keeps its own name and folder.
-    return Path(os.path.realpath(path.parent), path.name)
 
 
 def file_paths(names: Sequence[Any], key: str) -> list[Any]:

@@ -11,6 +11,7 @@ import torch
 from omegaconf import OmegaConf
 from pydantic import ValidationError
 
+from biotorch_assembly.assembly.config import mistakes
 from biotorch_assembly.assembly.config.layers import (
     CHOICES,
     Layer,
@@ -19,20 +20,7 @@ from biotorch_assembly.assembly.config.layers import (
     locate,
     merged,
 )
-from biotorch_assembly.assembly.config.mistakes import (
-    Mistake,
-    explain,
-    misnamed_tensors,
-    op_tensors,
-    pipeline_tensors,
-    unknown_key,
-)
-from biotorch_assembly.assembly.config.paths import (
-    Document,
-    absolute_path,
-    edit_steps,
-    with_absolute_paths,
-)
+from biotorch_assembly.assembly.config.paths import edit_steps, with_absolute_paths
 from biotorch_assembly.assembly.config.registry import all_ops, find_op
 from biotorch_assembly.assembly.config.schema import (
     STEP_NAME,
@@ -45,9 +33,10 @@ from biotorch_assembly.assembly.config.sources import Strict
 from biotorch_assembly.assembly.config.steps import Config, Step
 from biotorch_assembly.errors import AssemblyError, listing, suggest
 from biotorch_assembly.files.documents import read_document
+from biotorch_assembly.files.existing import absolute_path
 from biotorch_assembly.files.formats import dtype_name
 from biotorch_assembly.files.shipped import is_shipped, op_configs, pipeline_configs
-from biotorch_assembly.files.state_dicts import StateDict
+from biotorch_assembly.files.state_dicts import as_state_dicts
 from biotorch_assembly.ops.declare.declaration import Op
 
 MAX_NESTING = 32
@@ -76,19 +65,11 @@ def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None
 
 
 def _python_layer(values: Mapping[str, Any]) -> Layer:
-    return Layer(with_absolute_paths(edit_steps(_plain(values), _with_state_dicts)))
+    def with_state_dicts(step: dict[str, Any], key: str) -> dict[str, Any]:
+        return {k: as_state_dicts(v, key + k) if k == "weights" else v for k, v in step.items()}
 
-
-def _with_state_dicts(step: Document, key: str) -> Document:
-    def wrapped(value: Any, name: str) -> Any:
-        if isinstance(value, list):
-            return [wrapped(item, f"{name}[{number}]") for number, item in enumerate(value)]
-        # An override such as weights.0=FILE is a mapping too.
-        if not isinstance(value, dict) or {*map(type, value.values())} in ({str}, {type(None)}):
-            return value
-        return StateDict(value, f"the state_dict given as {name}")
-
-    return {k: wrapped(v, key + k) if k == "weights" else v for k, v in step.items()}
+    values = _plain(values) if OmegaConf.is_config(values) else values
+    return Layer(with_absolute_paths(_plain(edit_steps(values, with_state_dicts))))
 
 
 def _plain(value: Any) -> Any:
@@ -116,8 +97,8 @@ class _Reader:
     def complain(self, place: str, message: str) -> None:
         self.problems[f"{place}: {message}" if place else message] = None
 
-    def report(self, layers: Sequence[Layer], mistakes: Iterable[Mistake]) -> None:
-        for keys, message in mistakes:
+    def report(self, layers: Sequence[Layer], found: Iterable[mistakes.Mistake]) -> None:
+        for keys, message in found:
             self.complain(locate(layers, keys), message)
 
     def base(self, source: ConfigSource) -> Layer:
@@ -149,9 +130,8 @@ class _Reader:
             self.complain("" if typed else chooser.locate(*list(chooser.choice)[:1]), str(error))
             return None
         # A runnable config can serve as a step: its settings then give way to the outer ones.
-        below = self.expanded(
-            [included.without(keys_of(Settings) if nested else ())], nested=nested
-        )
+        included = included.without(keys_of(Settings)) if nested else included
+        below = self.expanded([included], nested=nested)
         return below and [*below, *(layer.without(CHOICES) for layer in layers)]
 
     def step(self, layers: list[Layer], key: str) -> Step | None:
@@ -168,14 +148,14 @@ class _Reader:
         return None
 
     def _op_step(self, op: Op, layers: list[Layer], key: str) -> Step | None:
-        model, known = op_fields(op), op_tensors(op)
+        model, known = op_fields(op), mistakes.op_tensors(op)
         if "steps" not in model.model_fields:
             for layer in (layer for layer in layers if layer.steps):
                 self.complain(layer.locate("steps"), f"{op.name} is an op and has no steps.")
             layers = [layer.without_steps() for layer in layers]
         layers = [layer.for_op_that_reads(known["read"]) for layer in layers]
         fields = self.validated(model, layers, top=not key)
-        self.report(layers, misnamed_tensors(merged(layers), known, op.name))
+        self.report(layers, mistakes.misnamed_tensors(merged(layers), known, op.name))
         return Step(key, fields, op, {}, _set_by_user(layers)) if fields else None
 
     def _pipeline_step(self, layers: list[Layer], key: str) -> Step | None:
@@ -185,14 +165,10 @@ class _Reader:
         fields = self.validated(PipelineFields, own, top=not key)
         steps = self._inner_steps(layers, key)
         step = Step(key, fields, None, steps, _set_by_user(own)) if fields and steps else None
-        known = pipeline_tensors(step) if step else {}
-        self.report(own, misnamed_tensors(merged(own), known, "The pipeline"))
-        if (
-            fields
-            and fields.order
-            and steps
-            and len({*fields.order} & {*steps}) < len(fields.order)
-        ):
+        known = mistakes.pipeline_tensors(step) if step else {}
+        self.report(own, mistakes.misnamed_tensors(merged(own), known, "The pipeline"))
+        order = fields.order if fields else None
+        if order and steps and len(steps.keys() & order) < len(order):
             message = f"Name each step at most once. Choose from: {listing(steps, most=24)}."
             self.report(own, [(["order"], message)])
             return None
@@ -202,11 +178,11 @@ class _Reader:
         for layer in layers:
             for key in (key for key, value in layer.values.items() if value is None):
                 if key not in (*keys_of(model), *CHOICES, "steps"):
-                    self.complain(layer.locate(key), unknown_key(key, model, top))
+                    self.complain(layer.locate(key), mistakes.unknown_key(key, model, top))
         try:
             return model.model_validate(merged(layers))
         except ValidationError as error:
-            self.report(layers, explain(error, model, top))
+            self.report(layers, mistakes.explain(error, model, top))
             return None
 
     def _inner_steps(self, layers: list[Layer], key: str) -> dict[str, Step] | None:

@@ -36,9 +36,9 @@ def options_metadata(root: Step) -> dict[str, str]:
     return {OPTIONS_KEY: json.dumps({root.path_to(step): model_options(step) for step in steps})}
 
 
-def options_of_trunk_step(name: str, step: Step) -> Options:
-    """What a step of that name is in the shipped trunk, for a file that states no options."""
-    usual = _trunk_steps().get(name, {})
+def options_of_trunk_step(path: str, step: Step) -> Options:
+    """What the shipped trunk's step of that name is, for a file that states no options."""
+    usual = _trunk_steps().get(path[:-1].rpartition(".")[2], {})
     is_alike = step.op and usual.get("op") == step.op.name
     return {key: usual[key] for key in step.options if key in usual and is_alike}
 
@@ -52,7 +52,7 @@ def keep_options(module: nn.Module, step: Step, like: Tensor) -> None:
     """Put into the module's `state_dict` each option that was set, implied or is no default."""
     options, fields = model_options(step), step.op.option_fields if step.op else {}
     unusual = {key for key, (_, default) in fields.items() if step.options[key] != default}
-    by_name = options_of_trunk_step(f".{step.key}".split(".")[-2], step)
+    by_name = options_of_trunk_step(step.key, step)
     unusual |= {key for key, value in by_name.items() if options[key] != value}
     for key in sorted(options.keys() & (step.chosen | step.implied | unusual)):
         module.register_buffer(option_name(key, options[key]), like.new_empty(0))

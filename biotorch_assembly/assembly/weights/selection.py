@@ -1,6 +1,6 @@
 """Which of a checkpoint's tensors each step takes, and the options that come with them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -8,19 +8,14 @@ from typing import Any
 
 from biotorch_assembly.assembly.config.paths import file_paths
 from biotorch_assembly.assembly.config.steps import Config, Step
-from biotorch_assembly.assembly.weights.block_choice import choose_block, published_order
+from biotorch_assembly.assembly.weights.block_choice import block_for, published_order
 from biotorch_assembly.assembly.weights.saved_options import options_of_trunk_step
-from biotorch_assembly.errors import AssemblyError, listing, suggest
+from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.checkpoints.blocks import Block
 from biotorch_assembly.files.checkpoints.checkpoint import Checkpoint, open_checkpoint
-from biotorch_assembly.files.checkpoints.names import unwrapped, without_rounds
+from biotorch_assembly.files.checkpoints.names import without_rounds
 from biotorch_assembly.files.checkpoints.parameters import OpParameters, model_config
-from biotorch_assembly.files.checkpoints.stored_options import (
-    OPTIONS_KEY,
-    is_option,
-    stored_options,
-)
-from biotorch_assembly.files.checkpoints.weight_sets import named_set
+from biotorch_assembly.files.checkpoints.stored_options import OPTIONS_KEY, take_options
 from biotorch_assembly.files.tensors import Header
 
 OWN_WRAPPERS = ("state_dict", "model_state_dict")
@@ -89,21 +84,15 @@ def select(
 
 
 def _choose_set(step: Step, checkpoint: Checkpoint) -> tuple[Checkpoint, str | None, str]:
-    """The copy of the model that `prefix` names and the rest of it, or the first with a note."""
-    sets, prefix = checkpoint.weight_sets, step.fields.prefix
     # In a file of ours, names such as `model` and `ema` are those of steps.
     is_ours = any(OPTIONS_KEY in metadata for metadata in checkpoint.metadata.values())
-    if not sets or is_ours or any(key in inner.steps for inner in step.walk() for key in sets):
-        return checkpoint, prefix, ""
-    if found := named_set(prefix or "", sets):
-        return sets[found[0]], found[1] or None, ""
-    key, *others = sets
-    other = f"{others[0]}.{prefix}" if prefix else others[0]
-    note = (
-        f"{checkpoint.label} holds several sets of weights. This takes {key}, and not "
-        f"{listing(others)}. For that, say {step.key}prefix={other}."
-    )
-    return sets[key], prefix, note
+    if is_ours or not checkpoint.weight_sets or _has_step(step, checkpoint.weight_sets):
+        return checkpoint, step.fields.prefix, ""
+    return checkpoint.one_set(step.fields.prefix, step.key)
+
+
+def _has_step(step: Step, names: Collection[str]) -> bool:
+    return any(name in inner.steps for inner in step.walk() for name in names)
 
 
 def _select_from(step: Step, checkpoint: Checkpoint, prefix: str | None) -> Selection | None:
@@ -112,38 +101,25 @@ def _select_from(step: Step, checkpoint: Checkpoint, prefix: str | None) -> Sele
     parameters = {name for op in ops for name in op.any_mode.held_by("parameters")}
     if not parameters and not step.fields.weights:
         return None
-    if parameters & checkpoint.last_parts or not checkpoint.blocks.find(prefix or ""):
+    is_ours = any(name.rpartition(".")[2] in parameters for name in checkpoint.headers)
+    if is_ours or not checkpoint.blocks.find(prefix or ""):
         return _under_our_names(step, checkpoint, prefix or "")
-    block = choose_block(step, checkpoint, prefix)
+    block = block_for(step, checkpoint, prefix)
     return _from_block(step, checkpoint, block) if block else None
 
 
 def _under_our_names(step: Step, checkpoint: Checkpoint, typed: str) -> Selection:
-    headers = checkpoint.headers
-    is_step = any(key in inner.steps for inner in step.walk() for key in OWN_WRAPPERS)
-    if checkpoint.has_wrapper and not is_step:
-        headers = unwrapped(headers, OWN_WRAPPERS)
-    files = list(checkpoint.metadata)
-    if prefix := typed.rstrip(".") and typed.rstrip(".") + ".":
-        within = {n.removeprefix(prefix): h for n, h in headers.items() if n.startswith(prefix)}
-        if not within:
-            scopes = dict.fromkeys(name.rpartition(".")[0] for name in headers if "." in name)
-            raise AssemblyError(
-                f"{step.key}prefix={typed} starts no name in {checkpoint.label}. "
-                f"{suggest(prefix[:-1], scopes)} To take the whole file, say {step.key}prefix=null."
-            )
-        headers, files = within, [f for f in files if any(h.source == f for h in within.values())]
-    selection = Selection(step.key, checkpoint.label, (parameters := dict(headers)))
-    options = {name: parameters.pop(name).source for name in filter(is_option, headers)}
+    prefix = f"{typed.rstrip('.')}." if typed.rstrip(".") else ""
+    wrappers = () if _has_step(step, OWN_WRAPPERS) else OWN_WRAPPERS
+    headers = checkpoint.under(prefix, step.key, wrappers)
+    selection = Selection(step.key, checkpoint.label, headers)
     # An inner step with a prefix takes from the same names, and reports on its own share.
     selection.reports_unused = bool(prefix) or not _has_inner_prefix(step)
-    if start := without_rounds(prefix):
-        selection.imply(step, options_of_trunk_step(start.split(".")[-2], step), files[0].name)
-    for file in files:
-        names = (name for name in options if options[name] == file)
-        for path, stored in stored_options(file, checkpoint.metadata[file], prefix, names).items():
+    for file, stored in take_options(checkpoint, prefix, headers):
+        stored[""] = options_of_trunk_step(without_rounds(prefix), step) | stored[""]
+        for path, options in stored.items():
             if inner := step.step_at(path):
-                selection.imply(inner, stored, file.name)
+                selection.imply(inner, options, file)
     return selection
 
 
@@ -157,26 +133,18 @@ def _from_block(step: Step, checkpoint: Checkpoint, block: Block) -> Selection:
     headers: dict[str, Header] = {}
     selection = Selection(step.key, checkpoint.label, headers, config_files=config.files)
     selection.block_label, selection.notes = block.label, list(filter(None, [block.omission]))
+    if block.lacks_msa_track:
+        selection.block_label = f"only the pair updates ({', '.join(step.steps)}) of {block.label}"
     for path, each in block.walk():
-        if not (inner := step.step_at(without_rounds(path))):
-            continue
-        if (other := each.entry.other_order) and (stack := inner.step_at(f"{other['step']}.")):
+        inner, other = step.step_at(without_rounds(path)), each.entry.other_order
+        if inner and other and (stack := inner.step_at(f"{other['step']}.")):
             selection.imply(stack, {"order": published_order(each, stack)}, model)
-        if not inner.op or each.steps:
+        if not inner or not inner.op or each.steps:
             continue
         part = OpParameters(each, config)
-        sizes = {name: size for name in part.op.sizes if (size := vars(inner.fields).get(name))}
-        heads = part.heads(sizes)
-        if part.fuses_heads and not heads:
-            key = step.shortest_key(f"{inner.key}heads")
-            raise AssemblyError(
-                f"{each.label} keeps its heads in one matrix, and its sizes are not the published "
-                f"ones, so nothing tells their number. Say {key}=N."
-            )
+        heads = part.required_heads(vars(inner.fields), step.shortest_key(f"{inner.key}heads"))
         headers |= {path + name: header for name, header in part.parameters(heads).items()}
-        for name in part.undecided.keys() - inner.chosen:
-            choices = " or ".join(f"{inner.key}{name}={value}" for value in part.undecided[name])
-            raise AssemblyError(f"The names of {each.label} do not tell its {name}. Say {choices}")
+        part.require_decided(inner.chosen, inner.key)
         selection.imply(inner, part.options, model)
         selection.must_keep_all[inner.key] = each.entry.must_keep_all
         if heads and not heads.origin.startswith("axis"):
@@ -184,6 +152,4 @@ def _from_block(step: Step, checkpoint: Checkpoint, block: Block) -> Selection:
                 selection.options[inner.key, "heads"] = heads
             elif released := part.released_heads():
                 selection.options[inner.key, "heads"] = released.value, "the published model"
-    if block.lacks_msa_track:
-        selection.block_label = f"only the pair updates ({', '.join(step.steps)}) of {block.label}"
     return selection

@@ -12,6 +12,7 @@ from biotorch_assembly.files.checkpoints.names import depths
 from biotorch_assembly.files.tensors import Header
 
 MAX_CALLS = 20_000
+ROUND = re.compile(r"\d\.")
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,12 @@ def unroll(
 class _Unroller:
     def __init__(self, root: Step, selections: Sequence[Selection]) -> None:
         self.selections = {each.key: each for each in selections}
-        self.signatures = {s.key: s.op.signature(s.options) for s in root.walk() if s.op}
+        ops = [(step.key, step.op, step.options) for step in root.walk() if step.op]
+        self.needed = {key: op.signature(options).held_by("parameters") for key, op, options in ops}
+        self.of_any_mode = {key: op.any_mode.held_by("parameters") for key, op, _ in ops}
         self.depths = {each: depths(each.headers or ()) for each in selections}
-        self.visited: dict[Selection, dict[str, Step | None]] = {each: {} for each in selections}
-        """How the names of each op's parameters start. None marks a round that is left out."""
+        self.left = {each: dict(each.headers or {}) for each in selections}
+        self.dropped: dict[Selection, set[str]] = {each: set() for each in selections}
         self.used: set[Selection] = set()
         self.parameters: dict[str, Header | None] = {}
         self.notes: list[str] = []
@@ -98,15 +101,8 @@ class _Unroller:
 
     def unused(self, selection: Selection) -> list[str]:
         """Not counting another mode's parameters, or those of a round that is left out."""
-        visited, left = self.visited[selection], dict(selection.headers or {})
-        for start, step in visited.items():
-            for name in step.op.any_mode.held_by("parameters") if left and step and step.op else ():
-                left.pop(start + name, None)
-        return [
-            name
-            for name in left
-            if all(visited.get(name[: end.end()], True) for end in re.finditer(r"\d\.", name))
-        ]
+        left, dropped = self.left[selection], self.dropped[selection]
+        return [n for n in left if not any(n[: m.end()] in dropped for m in ROUND.finditer(n))]
 
     def _check_depth(self, step: Step, file: Selection, stored: str, sets: int, held: int) -> None:
         if held > MAX_REPEAT:
@@ -119,7 +115,7 @@ class _Unroller:
         if sets < held:
             user = step.key[:-1] or "The run"
             self.notes.append(f"{user} takes the first {sets} of {held} rounds in {file.label}.")
-            self.visited[file] |= {f"{stored}{number}.": None for number in range(sets, held)}
+            self.dropped[file].update(f"{stored}{number}." for number in range(sets, held))
 
     def _refuse_inner_files(self, repeated: Step, sets: int) -> None:
         """Numbers in such a file could count the step's own rounds or those around it."""
@@ -137,14 +133,17 @@ class _Unroller:
         self.calls += 1
         if self.calls > MAX_CALLS:
             raise AssemblyError(f"A pipeline runs at most {MAX_CALLS} ops. Lower `repeat`.")
-        headers = selection.headers if selection else None
-        if selection:
-            self.visited[selection][stored] = step
-        for name in self.signatures[step.key].held_by("parameters"):
-            if not selection or (headers is not None and stored + name not in headers):
-                raise AssemblyError(self._lacking(step, prefix, selection, stored + name))
-            self.parameters[prefix + name] = headers[stored + name] if headers else None
+        needed, headers = self.needed[step.key], selection.headers if selection else {}
+        try:
+            for name in needed:
+                self.parameters[prefix + name] = None if headers is None else headers[stored + name]
+        except KeyError as error:
+            raise AssemblyError(self._lacking(step, prefix, selection, *error.args)) from None
+        if selection and needed:
             self.used.add(selection)
+        if selection and (left := self.left[selection]):
+            for name in self.of_any_mode[step.key]:
+                left.pop(stored + name, None)
 
     def _lacking(self, step: Step, prefix: str, selection: Selection | None, name: str) -> str:
         assert step.op
@@ -154,7 +153,8 @@ class _Unroller:
                 f"{user} has no parameters. Name them with {step.key}weights=FILE, or say "
                 f"{step.key}weights=random for untrained ones."
             )
-        signature, held, key = self.signatures[step.key], selection.headers or {}, selection.key
+        signature = step.op.signature(step.options)
+        held, key = selection.headers or {}, selection.key
         scope, _, leaf = name.rpartition(".")
         scopes = [other.removesuffix(f".{name}") for other in held if other.endswith(f".{name}")]
         if selection.block_label:

@@ -9,9 +9,9 @@ from biotorch_assembly.cli.terminal import print_table, say
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.checkpoints.blocks import Block
 from biotorch_assembly.files.checkpoints.checkpoint import Checkpoint, open_checkpoint
+from biotorch_assembly.files.checkpoints.families import families, family_name
 from biotorch_assembly.files.checkpoints.names import without_rounds
 from biotorch_assembly.files.checkpoints.parameters import ModelConfig, OpParameters, model_config
-from biotorch_assembly.files.checkpoints.search import families, family_name
 from biotorch_assembly.files.formats import dtype_name
 from biotorch_assembly.files.tensors import Header
 

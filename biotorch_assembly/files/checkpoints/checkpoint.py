@@ -5,10 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from biotorch_assembly.errors import listing
+from biotorch_assembly.errors import AssemblyError, listing, suggest
+from biotorch_assembly.files.checkpoints.names import unwrapped
 from biotorch_assembly.files.checkpoints.recognition import BlockFinder
 from biotorch_assembly.files.checkpoints.shards import files_of
-from biotorch_assembly.files.checkpoints.weight_sets import USUAL_KEYS, set_keys, within_set
+from biotorch_assembly.files.checkpoints.weight_sets import (
+    USUAL_KEYS,
+    named_set,
+    set_keys,
+    within_set,
+)
 from biotorch_assembly.files.tensors import Header, TensorSource, joined_headers, read_contents
 
 
@@ -26,11 +32,6 @@ class Checkpoint:
         return BlockFinder(self.headers)
 
     @cached_property
-    def last_parts(self) -> set[str]:
-        """How the tensors' names end, such as `weight` or `w_q`."""
-        return {name.rpartition(".")[2] for name in self.headers}
-
-    @cached_property
     def has_wrapper(self) -> bool:
         """Whether any tensor lies under a key that training code uses, such as `state_dict`."""
         return any(name.startswith(USUAL_KEYS) for name in self.headers)
@@ -46,6 +47,31 @@ class Checkpoint:
         blocks = next(iter(sets.values())).blocks.find() if sets else []
         preferred = {key for block in blocks for key in block.names.table.wrappers[:1]}
         return {key: sets[key] for key in sorted(sets, key=lambda key: key not in preferred)}
+
+    def one_set(self, prefix: str | None, key: str) -> tuple["Checkpoint", str | None, str]:
+        """The copy that `prefix` names and the rest of that prefix, or the first with a note."""
+        if found := named_set(prefix or "", self.weight_sets):
+            return self.weight_sets[found[0]], found[1] or None, ""
+        first, *others = self.weight_sets
+        other = f"{others[0]}.{prefix}" if prefix else others[0]
+        note = (
+            f"{self.label} holds several sets of weights. This takes {first}, and not "
+            f"{listing(others)}. For that, say {key}prefix={other}."
+        )
+        return self.weight_sets[first], prefix, note
+
+    def under(self, prefix: str, key: str, wrappers: Sequence[str]) -> dict[str, Header]:
+        """The tensors whose names start with a wrapper, if any do, and `prefix`, without those."""
+        headers = unwrapped(self.headers, wrappers) if self.has_wrapper else self.headers
+        if not prefix:
+            return dict(headers)
+        if found := {n.removeprefix(prefix): h for n, h in headers.items() if n.startswith(prefix)}:
+            return found
+        scopes = dict.fromkeys(name.rpartition(".")[0] for name in headers if "." in name)
+        raise AssemblyError(
+            f"{key}prefix={prefix[:-1]} starts no name in {self.label}. "
+            f"{suggest(prefix[:-1], scopes)} To take the whole file, say {key}prefix=null."
+        )
 
 
 def open_checkpoint(sources: Sequence[TensorSource]) -> Checkpoint:

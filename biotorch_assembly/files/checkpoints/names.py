@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.checkpoints.tables import Table
@@ -38,7 +39,13 @@ def without_rounds(path: str) -> str:
 
 def ends_with(scope: str, ending: str | None) -> bool:
     """Whether a table's `at` or `when` matches the name of a block."""
-    return bool(re.search(rf"(^|\.)({ending})\.$", scope)) if ending else scope == ending
+    return bool(_pattern(ending).search(scope))
+
+
+@cache
+def _pattern(ending: str | None) -> re.Pattern[str]:
+    """An empty `ending` stands for the whole model, and None matches nothing."""
+    return re.compile(rf"(^|\.)({ending})\.$" if ending else r"^\Z" if ending == "" else "(?!)")
 
 
 def depths(names: Iterable[str]) -> dict[str, int]:
@@ -86,7 +93,7 @@ class Names:
 
     def scopes_like(self, ending: str | None) -> list[str]:
         """The starts of names, each empty or with a dot at its end, that match a table's `at`."""
-        return [scope for scope in self._depths if ends_with(scope, ending)]
+        return list(filter(_pattern(ending).search, self._depths))
 
     def depth(self, prefix: str) -> int:
         """How many numbered blocks follow the prefix."""

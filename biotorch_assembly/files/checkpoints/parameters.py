@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
@@ -96,6 +96,24 @@ class OpParameters:
                 axes.bind(name, self.op.sizes[name], Size(size, f"{name}={size}"))
             self._match(axes)
         return axes.size(HEADS) or self.released_heads()
+
+    def required_heads(self, fields: Mapping[str, Any], key: str) -> Size | None:
+        """As `heads`, given a step's fields, but it asks for `key` if nothing tells."""
+        heads = self.heads({name: fields[name] for name in self.op.sizes if fields.get(name)})
+        if self.fuses_heads and not heads:
+            raise AssemblyError(
+                f"{self.block.label} keeps its heads in one matrix, and its sizes are not the "
+                f"published ones, so nothing tells their number. Say {key}=N."
+            )
+        return heads
+
+    def require_decided(self, chosen: Collection[str], key: str) -> None:
+        for name, values in self.undecided.items():
+            if name not in chosen:
+                choices = " or ".join(f"{key}{name}={value}" for value in values)
+                raise AssemblyError(
+                    f"The names of {self.block.label} do not tell its {name}. Say {choices}"
+                )
 
     def axes(self, heads: Size | None) -> Axes:
         axes = Axes(self.op.even)

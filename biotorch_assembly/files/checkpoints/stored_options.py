@@ -16,8 +16,9 @@ from urllib.parse import quote, unquote
 from pydantic import TypeAdapter, ValidationError
 
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.checkpoints.checkpoint import Checkpoint
 from biotorch_assembly.files.checkpoints.names import without_rounds
-from biotorch_assembly.files.tensors import TensorSource, read_contents
+from biotorch_assembly.files.tensors import Header, TensorSource, read_contents
 
 OPTIONS_KEY = "biotorch_assembly.options"
 """In a file's metadata: JSON of each step's options, by its path without rounds."""
@@ -31,10 +32,20 @@ def has_saved_options(file: Path) -> bool:
     return False
 
 
-def stored_options(
+def take_options(
+    checkpoint: Checkpoint, prefix: str, headers: dict[str, Header]
+) -> list[tuple[str, OptionsByPath]]:
+    """Remove the options from the `headers` under `prefix`. Returns what each file says."""
+    files = [f for f in checkpoint.metadata if any(h.source == f for h in headers.values())]
+    names: dict[TensorSource | None, list[str]] = defaultdict(list)
+    for name in filter(is_option, [name for name in headers if "=" in name]):
+        names[headers.pop(name).source].append(name)
+    return [(f.name, _options_in(f, checkpoint.metadata[f], prefix, names[f])) for f in files]
+
+
+def _options_in(
     file: TensorSource, metadata: Mapping[str, Any], prefix: str, names: Iterable[str]
 ) -> OptionsByPath:
-    """What a file says of the steps under `prefix`. The `names` of options are without it."""
     stored: OptionsByPath = defaultdict(dict)
     for path, key, value in map(parse_option, names):
         if stored[without_rounds(path)].setdefault(key, value) != value:
@@ -55,7 +66,7 @@ def stored_options(
 
 
 def is_option(name: str) -> bool:
-    return "=" in name and "=" in name.rpartition(".")[2]
+    return "=" in name.rpartition(".")[2]
 
 
 def option_name(key: str, value: Any) -> str:
