@@ -7,10 +7,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.draws import generator
-from biotorch_assembly.check import draws
+from biotorch_assembly.assembly.draws import Indices, Masks, generator, random_argument
 from biotorch_assembly.check.options import complete
-from biotorch_assembly.check.sizes import Sizes, length, shape, terms
+from biotorch_assembly.check.sizes import Sizes, shape, terms
+from biotorch_assembly.check.strides import Layout, laid_out, strides_for
 from biotorch_assembly.ops.declare.declaration import Op
 from biotorch_assembly.ops.declare.signature import Options, Signature, Tensors
 
@@ -26,11 +26,11 @@ class Recipe:
     labels: int
     """How many values an index takes that points into no axis, such as a residue type."""
     dtype: torch.dtype = torch.float64
-    masks: draws.Masks = "ragged"
+    masks: Masks = "ragged"
     only_mask: str | None = None
     """If given, the other masks are full."""
-    indices: draws.Indices = "scattered"
-    layout: draws.BoundConfig | None = None
+    indices: Indices = "scattered"
+    layout: Layout | None = None
     gain: float = 1
     """Multiplies the activations. With 0, only about half of their positions."""
     huge: tuple[str, float] | None = None
@@ -40,6 +40,8 @@ class Recipe:
     tracked: tuple[str, ...] = FLOATS
     """The arguments whose gradients are compared."""
     aspect: Literal["structure", "values", "zeros", "effects"] = "values"
+    round: int = 2
+    """For an op that takes it. Not 0, which a function that ignores it would get right."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,13 @@ class Case:
     """Floats are float64 here, and take `dtype` on their way into a function."""
     dtype: torch.dtype
     strides: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    round: int = 0
+    seed: int = 0
+
+    def keywords(self) -> Options:
+        """The options, with the round and a fresh generator if the op takes them."""
+        of_a_run = {"round": self.round, "generator": generator(self.seed, "generator")}
+        return {**self.options, **{name: of_a_run[name] for name in sorted(self.op.takes)}}
 
     def changed(self, change: Callable[[str, Tensor], Tensor], *arguments: str) -> "Case":
         held = self.signature.held_by(*arguments)
@@ -70,7 +79,7 @@ class Case:
         def copy(name: str) -> Tensor:
             x = self.tensors[name]
             x = x.to(self.dtype) if x.is_floating_point() else x
-            return draws.laid_out(x, self.strides.get(name))
+            return laid_out(x, self.strides.get(name))
 
         return {
             a: {name: copy(name) for name in self.signature.held_by(a)} for a in self.op.arguments
@@ -87,26 +96,21 @@ def draw(op: Op, recipe: Recipe) -> Case:
     for name, spec in signature.inputs.items():
         seeded = generator(recipe.seed, name)
         axes, lengths = terms(spec, sizes), shape(spec, sizes)
-        if spec.kind == "mask":
-            kind = recipe.masks if recipe.only_mask in (None, name) else "full"
-            if kind == "sparse" and len(spec.axes.split()) < finest and not recipe.only_mask:
-                kind = "all but one"  # Several sparse masks together would leave nothing.
-            x = draws.mask(kind, axes, lengths, seeded)
-        elif spec.kind == "index":
-            count = length(spec.into, sizes) if spec.into else recipe.labels
-            slots = len(axes) > 2 and axes[-2] == spec.into
-            x = draws.index(recipe.indices, lengths, count, seeded, slots=slots)
-        else:
-            x = draws.floats(name, spec, lengths, seeded)
-            if spec.argument == "activations" and recipe.gain != 1:
-                blank = torch.rand([*lengths[:-1], 1], generator=seeded) < 0.5
-                x = _rounded(x * (recipe.gain or blank)).view(lengths)
+        kind = recipe.masks if recipe.only_mask in (None, name) else "full"
+        if kind == "sparse" and len(spec.axes.split()) < finest and not recipe.only_mask:
+            kind = "all but one"  # Several sparse masks together would leave nothing.
+        x = random_argument(name, spec, axes, sizes, seeded, kind, recipe.indices, recipe.labels)
+        if spec.argument == "activations" and recipe.gain != 1:
+            blank = torch.rand([*lengths[:-1], 1], generator=seeded) < 0.5
+            x = _rounded(x * (recipe.gain or blank)).view(lengths)
         if recipe.layout:
-            strides[name] = draws.strides(recipe.layout, lengths, seeded)
-            x = draws.laid_out(x, strides[name]).contiguous()
+            strides[name] = strides_for(recipe.layout, lengths, seeded)
+            x = laid_out(x, strides[name]).contiguous()
         tensors[name] = x
     given = {name: options[name] for name in recipe.options}  # Validated: an enum is its member.
-    return Case(op, given, signature, sizes, tensors, recipe.dtype, strides)
+    return Case(
+        op, given, signature, sizes, tensors, recipe.dtype, strides, recipe.round, recipe.seed
+    )
 
 
 def _rounded(x: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ def costs(op: Op, function: Function, *, gradients: bool = True) -> Iterator[Cos
         expected = evaluate(ours(case), case.plain())
         got = evaluate(function, case, like=expected)
         require_close(got, expected, case, rounding_noise(case, expected, ()))
-        for backward in (False, True)[: 1 + gradients]:
+        for backward in (False, True) if gradients else (False,):
             calls = [_call(f, case, backward) for f in (function, ours(case))]
             peaks = [_peak_bytes(call) for call in calls]  # This also warms both up.
             rounds = [[_seconds(call) for call in calls] for _ in range(ROUNDS)]
@@ -54,7 +54,7 @@ def _sizes(mode: Mode) -> sizes.Sizes:
     guess = GUESSED_LENGTH
     while True:
         found = {a: mode.op.published.get(a, 1 if a == batch else guess) for a in mode.sizes}
-        largest = max(math.prod(sizes.shape(spec, found)) for spec in specs)
+        largest = max((math.prod(sizes.shape(spec, found)) for spec in specs), default=0)
         if largest <= GUESSED_ELEMENTS or guess == 2:
             return sizes.fitted(mode.op, found)
         guess //= 2
@@ -66,7 +66,7 @@ def _call(function: Function, case: Case, backward: bool) -> Callable[[], None]:
 
     def call() -> None:
         with torch.set_grad_enabled(backward), blamed():
-            _, results = results_of(function(*arguments.values(), **case.options), case)
+            _, results = results_of(function(*arguments.values(), **case.keywords()), case)
             if ends := [x for x in results.values() if x.requires_grad]:
                 torch.autograd.grad(ends, leaves, [x.detach() for x in ends], allow_unused=True)
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.draws import generator
-from biotorch_assembly.check import draws
+from biotorch_assembly.assembly.draws import generator, normal
 from biotorch_assembly.check.cases import Case
+from biotorch_assembly.check.strides import laid_out, strides_for
 from biotorch_assembly.ops.declare.signature import Tensors
 
 Function = Callable[..., Any]
@@ -60,8 +60,7 @@ def ours(case: Case) -> Function:
 
 def cotangent(name: str, result: Tensor) -> Tensor:
     """Uneven weights on a result: under equal ones, a softmax has no gradient."""
-    seeded = generator(0, f"cotangent/{name}")
-    return torch.randn(result.shape, generator=seeded, dtype=torch.float32).to(result)
+    return normal(result.shape, generator(0, f"cotangent/{name}")).to(result)
 
 
 def evaluate(
@@ -75,7 +74,7 @@ def evaluate(
     arguments = case.arguments() if arguments is None else arguments
     leaves = {name: x.requires_grad_() for a in tracked for name, x in arguments.get(a, {}).items()}
     with torch.set_grad_enabled(bool(leaves)), blamed():
-        returned = function(*arguments.values(), **case.options)
+        returned = function(*arguments.values(), **case.keywords())
     form, results = results_of(returned, case, like)
     gradients: dict[tuple[str, str], Tensor | None] = {}
     for name, result in results.items():
@@ -87,8 +86,8 @@ def evaluate(
         if result.requires_grad:
             weights = cotangent(name, result)
             if case.strides:
-                strides = draws.strides("transposed", result.shape, torch.Generator())
-                weights = draws.laid_out(weights, strides)
+                strides = strides_for("transposed", result.shape, torch.Generator())
+                weights = laid_out(weights, strides)
             with torch.enable_grad(), blamed(f"the backward pass from {name} raised"):
                 loss = (result * weights).sum()
                 found = torch.autograd.grad(

@@ -72,7 +72,7 @@ def grade(
         raise AssemblyError(f"check needs a function, not a {type(function).__name__}.")
     # Without a float among its arguments, an op has no way to be asked for float64.
     float64 = float64 and bool(declared.any_mode.held_by(*FLOATS))
-    left_out = ["gradients"] * (not gradients) + ["float64"] * (not float64)
+    left_out = [name for name, on in {"gradients": gradients, "float64": float64}.items() if not on]
     folder = _unused(Path(out)) if out else None
 
     def recipes(name: str) -> Iterator[Recipe]:

@@ -55,7 +55,7 @@ def variations(op: Op, mode: Options) -> dict[str, list[Any]]:
 def refused(op: Op, mode: Options) -> Iterator[tuple[str, Any]]:
     """Options just outside their range. That an eps is positive is a premise, and not probed."""
     for name in op.option_fields:
-        for form in _forms(op, name):
+        for form in forms(op, name):
             outside = [form["exclusiveMaximum"]] if "exclusiveMaximum" in form else []
             outside += [
                 form[b] + step for b, step in (("minimum", -1), ("maximum", 1)) if b in form
@@ -76,7 +76,7 @@ def _combinations(values: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
     return (dict(zip(values, row, strict=True)) for row in product(*values.values()))
 
 
-def _forms(op: Op, name: str) -> list[dict[str, Any]]:
+def forms(op: Op, name: str) -> list[dict[str, Any]]:
     """The JSON Schema of each member of an option's type."""
     field = op.options_schema["properties"][name]
     return [
@@ -88,7 +88,7 @@ def _forms(op: Op, name: str) -> list[dict[str, Any]]:
 def _choices(op: Op, name: str) -> list[Any]:
     return [
         value
-        for form in _forms(op, name)
+        for form in forms(op, name)
         for value in ([True, False] if form.get("type") == "boolean" else form.get("enum", []))
     ]
 
@@ -96,7 +96,7 @@ def _choices(op: Op, name: str) -> list[Any]:
 def _numbers(op: Op, name: str) -> list[Any]:
     default = op.option_fields[name][1]
     values: list[Any] = []
-    for form in _forms(op, name):
+    for form in forms(op, name):
         if "enum" in form or (kind := form.get("type")) not in USUAL:
             continue
         bounds = [form[bound] for bound in BOUNDS if bound in form]
@@ -104,7 +104,7 @@ def _numbers(op: Op, name: str) -> list[Any]:
         if kind == "integer":
             values += bounds + ([default - 1, default + 1] if isinstance(default, int) else [])
         elif kind == "number":
-            values += map(float, bounds + [sum(bounds) / 2] * (len(bounds) == 2))
+            values += map(float, [*bounds, sum(bounds) / 2] if len(bounds) == 2 else bounds)
             values += [default * 1.5, default / 100] if isinstance(default, float) else []
             values += [form["exclusiveMaximum"] - 1e-3] if "exclusiveMaximum" in form else []
     return list(dict.fromkeys(values))

@@ -9,17 +9,21 @@ from typing import get_args
 
 import torch
 
+from biotorch_assembly.assembly.draws import Masks
 from biotorch_assembly.check import options, probes, sizes
 from biotorch_assembly.check.cases import FLOATS, Recipe, draw
-from biotorch_assembly.check.draws import BoundConfig, Masks
+from biotorch_assembly.check.strides import Layout
+from biotorch_assembly.ops.declare.axes import names_in
 from biotorch_assembly.ops.declare.declaration import Op
 from biotorch_assembly.ops.declare.signature import Options, Signature
 
 DTYPES = (torch.float64, torch.float32)
+MASKS: list[Masks] = ["empty", "ragged", "sparse", "padded", "single", "item", "all but one"]
 POISONS = (math.nan, math.inf, -math.inf, 1e38)
 # Past the -1e4, -1e9 and -1e12 that stand in for a mask. Squared, it still fits float32.
 HUGE_FACTORS = (1e4, -1e4, 1e13, -1e13)
 GAINS = (1e-3, 8, 30)
+ROUNDS = (0, 1, 7)
 COMBINATIONS = 16
 WIDE_OPTION = 100
 
@@ -78,7 +82,7 @@ def _gradients(mode: Mode) -> Recipes:
 @_property
 def _masks(mode: Mode) -> Recipes:
     if mode.masks:
-        yield from (replace(mode.base, masks=kind) for kind in get_args(Masks) if kind != "full")
+        yield from (replace(mode.base, masks=kind) for kind in MASKS)
         yield replace(mode.base, dtype=torch.float32)
         yield replace(mode.base, dtype=torch.float32, masks="empty")
     if len(mode.masks) > 1:
@@ -92,6 +96,8 @@ def _options(mode: Mode) -> Recipes:
     base = mode.base
     if mode.op.option_fields:
         yield replace(base, options=options.complete(mode.op, base.options))
+    if "round" in mode.op.takes:
+        yield from (replace(base, round=number) for number in ROUNDS)
     for name, values in mode.variations.items():
         for number, value in enumerate(values):
             masks: Masks = "full" if number == 1 else "ragged"
@@ -214,13 +220,13 @@ def _indices(mode: Mode) -> Recipes:
         yield replace(mode.base, indices=kind)
     # An index that sets the size of a result would ask for terabytes.
     given = sizes.axes_in(mode.signature.inputs.values())
-    if all(spec.into in given or str(spec.into).isdigit() for spec in indices.values()):
+    if all(spec.into and set(names_in(spec.into)) <= set(given) for spec in indices.values()):
         yield replace(mode.base, indices="far", masks="full")
 
 
 @_property
 def _strides(mode: Mode) -> Recipes:
-    yield from (replace(mode.base, layout=layout) for layout in get_args(BoundConfig))
+    yield from (replace(mode.base, layout=layout) for layout in get_args(Layout))
     yield replace(mode.base, layout="transposed", masks="full", dtype=torch.float32)
     yield replace(mode.base, layout="expanded", masks="full", seed=mode.base.seed + 1)
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from biotorch_assembly.check.comparison import named
-from biotorch_assembly.check.draws import laid_out
 from biotorch_assembly.check.evaluation import cotangent
+from biotorch_assembly.check.strides import laid_out
 from biotorch_assembly.check.trials import Trial
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.files.tensors import read_headers, read_tensors, write_tensors
@@ -56,10 +56,19 @@ def load_case(file: str | Path) -> Groups:
 def loading_lines(trial: Trial, file: Path, function_name: str) -> list[str]:
     case = trial.case
     arguments = [f'case["{argument}"]' for argument in case.op.arguments]
+    arguments += spelt(case.options)
+    imports = []
+    if "round" in case.op.takes:
+        arguments.append(f"round={case.round}")
+    if "generator" in case.op.takes:
+        seed = case.keywords()["generator"].initial_seed()
+        imports.append("import torch")
+        arguments.append(f"generator=torch.Generator().manual_seed({seed})")
     return [
+        *imports,
         "from biotorch_assembly.check import load_case",
         f"case = load_case({str(file)!r})",
-        f"result = {function_name}({', '.join(arguments + spelt(case.options))})",
+        f"result = {function_name}({', '.join(arguments)})",
         'expected = case["expected"]',
     ]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, count
 
-from biotorch_assembly.ops.declare.axes import ANY_AXES
+from biotorch_assembly.ops.declare.axes import ANY_AXES, length_of, names_in
 from biotorch_assembly.ops.declare.declaration import Op
 from biotorch_assembly.ops.declare.signature import Signature, Spec
 
@@ -27,23 +27,18 @@ def terms(spec: Spec, sizes: Sizes) -> list[str]:
     return spec.axes.replace(ANY_AXES, leading).split()
 
 
-def length(term: str, sizes: Sizes) -> int:
-    return math.prod(int(name) if name.isdigit() else sizes[name] for name in term.split("*"))
-
-
 def shape(spec: Spec, sizes: Sizes) -> list[int]:
-    return [length(term, sizes) for term in terms(spec, sizes)]
+    return [length_of(term, sizes) for term in terms(spec, sizes)]
 
 
 def axes_in(specs: Iterable[Spec], leading: int = 2) -> list[str]:
     """The named axes, with their repeats."""
     spread = {f"{ANY_AXES}{dim}": 1 for dim in range(leading)}
-    names = (name for spec in specs for term in terms(spec, spread) for name in term.split("*"))
-    return [name for name in names if not name.isdigit()]
+    return [name for spec in specs for term in terms(spec, spread) for name in names_in(term)]
 
 
 def fitted(op: Op, sizes: Sizes) -> Sizes:
-    return {axis: size + size % 2 * (axis in op.even) for axis, size in sizes.items()}
+    return {axis: size + size % 2 if axis in op.even else size for axis, size in sizes.items()}
 
 
 def unequal(op: Op, signature: Signature, leading: int = 2) -> Sizes:
@@ -71,11 +66,12 @@ def uniform(op: Op, axes: Iterable[str], size: int) -> Sizes:
 
 
 def equal_to_products(signature: Signature, axes: Sizes) -> Iterator[Sizes]:
-    """For each term such as `H*D`, sizes at which every other axis is as long as that product."""
+    """For each term such as `H*D` or `S+T`, sizes at which every other axis is as long as that."""
     specs = [*signature.inputs.values(), *signature.outputs.values()]
     for term in dict.fromkeys(term for spec in specs for term in spec.axes.split()):
-        if len(factors := axes_in([Spec(term)])) > 1:
-            yield {axis: 2 if axis in factors else 2 ** len(factors) for axis in axes}
+        if len(factors := names_in(term)) > 1:
+            whole = length_of(term, dict.fromkeys(factors, 2))
+            yield {axis: 2 if axis in factors else whole for axis in axes}
 
 
 def one_long(
@@ -109,4 +105,4 @@ def published_widths(op: Op, signature: Signature, axes: Sizes) -> Sizes:
 
 def power(signature: Signature, axis: str) -> int:
     specs = [*signature.inputs.values(), *signature.results.values()]
-    return max(1, *(axes_in([spec]).count(axis) for spec in specs))
+    return max([1, *(axes_in([spec]).count(axis) for spec in specs)])

@@ -49,18 +49,18 @@ class Launcher:
         if not tasks:
             return
         # Inside `out`, since a cluster's nodes share no temporary folder.
-        desk = _Desk(out / "launcher" / new_folder_name().name)
+        queue = _JobQueue(out / "launcher" / new_folder_name().name)
         threads, overrides = self._share_cores(tasks)
         for task in tasks:
             own = task.config.settings.threads or threads
-            desk.put(replace(task, config=with_settings(task.config, threads=own)))
+            queue.put(replace(task, config=with_settings(task.config, threads=own)))
         batches, keep_logs = [[task.number for task in tasks]], False
-        with desk.watched(finished):
+        with queue.watched(finished):
             while batches:
                 batch = batches.pop(0)
-                cause = self._submit(batch, desk, overrides)
-                left = [number for number in batch if not desk.has(number, "ended")]
-                suspects = [number for number in left if desk.has(number, "started")]
+                cause = self._submit(batch, queue, overrides)
+                left = [number for number in batch if not queue.has(number, "ended")]
+                suspects = [number for number in left if queue.has(number, "started")]
                 keep_logs |= bool(left)
                 if len(batch) > 1 and suspects and self.name in ("joblib", "submitit_local"):
                     # One dead worker ends the launch. Each job that was running gets another
@@ -69,11 +69,11 @@ class Launcher:
                     batches += filter(None, [sorted({*left} - {*suspects})])
                 else:
                     for number in left:
-                        desk.end(number, f"The launcher gave no result. {cause} See {desk.folder}.")
+                        queue.end(number, f"The launcher gave no result. {cause} See {queue.path}.")
         if not keep_logs:
-            shutil.rmtree(desk.folder, ignore_errors=True)
+            shutil.rmtree(queue.path, ignore_errors=True)
             with suppress(OSError):  # It goes only if it is empty.
-                desk.folder.parent.rmdir()
+                queue.path.parent.rmdir()
 
     def _share_cores(self, tasks: Sequence[Task]) -> tuple[int | None, list[str]]:
         """Threads for a job that sets none, and overrides, so that no core has two users."""
@@ -93,11 +93,11 @@ class Launcher:
         key = "launcher.n_jobs" if self.name == "joblib" else "sweeper.max_batch_size"
         return each or share, [f"hydra.{key}={workers}"]
 
-    def _submit(self, numbers: Sequence[int], desk: "_Desk", overrides: list[str]) -> str:
+    def _submit(self, numbers: Sequence[int], queue: "_JobQueue", overrides: list[str]) -> str:
         """Returns what stopped the launcher, if anything did."""
         arguments = [
             "--multirun",
-            f"hydra.sweep.dir={quoted(literal(str(desk.folder)))}",
+            f"hydra.sweep.dir={quoted(literal(str(queue.path)))}",
             *overrides,
             *self.overrides,
             f"+job={','.join(map(str, numbers))}",
@@ -105,7 +105,7 @@ class Launcher:
         before = set(psutil.Process().children())
         try:
             with _as_hydra_command(arguments):
-                hydra.main(str(CONFIGS), "config", version_base="1.3")(desk.work)()
+                hydra.main(str(CONFIGS), "config", version_base="1.3")(queue.work)()
         except Exception as error:
             if self.name == "submitit_local":  # It gives up while other jobs still run.
                 psutil.wait_procs(set(psutil.Process().children()) - before)
@@ -114,27 +114,27 @@ class Launcher:
 
 
 @dataclass(frozen=True)
-class _Desk:
+class _JobQueue:
     """The folder through which tasks reach the workers and their outcomes come back."""
 
-    folder: Path
+    path: Path
 
     def put(self, task: Task) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / f"{task.number}.task").write_bytes(pickle.dumps(task))
+        self.path.mkdir(parents=True, exist_ok=True)
+        (self.path / f"{task.number}.task").write_bytes(pickle.dumps(task))
 
     def take(self, number: int) -> Task:
-        return pickle.loads((self.folder / f"{number}.task").read_bytes())
+        return pickle.loads((self.path / f"{number}.task").read_bytes())
 
     def work(self, composed: DictConfig) -> None:
-        (self.folder / f"{composed.job}.started").touch()
+        (self.path / f"{composed.job}.started").touch()
         self.end(composed.job, self.take(composed.job).attempt())
 
     def end(self, number: int, message: str) -> None:
-        replace_text(self.folder / f"{number}.ended", message)
+        replace_text(self.path / f"{number}.ended", message)
 
     def has(self, number: int, state: str) -> bool:
-        return (self.folder / f"{number}.{state}").exists()
+        return (self.path / f"{number}.{state}").exists()
 
     @contextmanager
     def watched(self, finished: Finished) -> Iterator[None]:
@@ -142,7 +142,7 @@ class _Desk:
         stop = Event()
 
         def collect() -> None:
-            for file in sorted(set(self.folder.glob("*.ended")) - seen):
+            for file in sorted(set(self.path.glob("*.ended")) - seen):
                 seen.add(file)
                 finished(int(file.stem), file.read_text(encoding="utf-8"))
 

@@ -27,8 +27,8 @@ from biotorch_assembly.experiments.sweep import (
     SUMMARY,
     JobRecord,
     SweepRecord,
+    keep_or_clear,
     label,
-    make_way,
     opened,
     require_drawn_dropout,
     supersede_overviews,
@@ -91,7 +91,7 @@ def _left_to_do(jobs: Sequence[Job], sweep: SweepRecord, out: Path) -> Iterator[
                     raise job.config
                 require_drawn_dropout(job.config, job.values)
                 had_result = holds_result(folder)
-                if make_way(job.config, folder):
+                if keep_or_clear(job.config, folder):
                     kept += 1
                 else:
                     redone += had_result

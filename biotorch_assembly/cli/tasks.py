@@ -7,7 +7,7 @@ from pathlib import Path
 from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.run import run
-from biotorch_assembly.experiments.sweep import make_way
+from biotorch_assembly.experiments.sweep import keep_or_clear
 
 Finished = Callable[[int, str], None]
 """Told each job's number as it ends, with its error message if it failed."""
@@ -24,7 +24,7 @@ class Task:
         """Returns the error message, if there is one."""
         try:
             # A scheduler may start a job again that it had stopped.
-            if not make_way(self.config, self.folder):
+            if not keep_or_clear(self.config, self.folder):
                 run(self.config, self.folder, self.command, entropy=True)
         except AssemblyError as error:
             return str(error)

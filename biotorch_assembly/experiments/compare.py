@@ -31,7 +31,7 @@ class Difference:
     elements: int = 0
 
     def __str__(self) -> str:
-        parts = [self.mismatch] * bool(self.mismatch)
+        parts = [self.mismatch] if self.mismatch else []
         if self.differing:
             parts.append(
                 f"{self.differing:,} of {self.elements:,} values differ, by up to "
@@ -110,7 +110,9 @@ def difference(name: str, a: Tensor, b: Tensor, tolerance: float | None = None) 
     return Difference(
         name,
         acceptable=tolerance is not None and (not differing if is_exact else close),
-        mismatch=f"{dtype_name(a.dtype)} against {dtype_name(b.dtype)}" * (a.dtype != b.dtype),
+        mismatch=f"{dtype_name(a.dtype)} against {dtype_name(b.dtype)}"
+        if a.dtype != b.dtype
+        else "",
         max_error=largest,
         rms_error=math.sqrt(squares / max(len(a), 1)),
         worst_index=tuple(map(int, index)),

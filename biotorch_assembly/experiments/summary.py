@@ -116,7 +116,7 @@ def write_summary(sweep: SweepRecord, out: Path) -> Path | None:
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerows([_as_text(cell) for cell in row] for row in [header, *rows])
     # Excel needs the byte order mark to read UTF-8. Where ASCII suffices, no reader trips on it.
-    content = "\ufeff" * (not text.getvalue().isascii()) + text.getvalue()
+    content = text.getvalue() if text.getvalue().isascii() else f"\ufeff{text.getvalue()}"
     file, moved = out / SUMMARY, None
     if os.path.lexists(file) and not (file.is_file() and file_digest(file) == sweep.summary_sha256):
         moved = supersede(file)

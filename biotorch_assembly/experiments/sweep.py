@@ -131,7 +131,7 @@ def _earlier_sweep(out: Path) -> SweepRecord | None:
     return None
 
 
-def make_way(config: Config, folder: Path) -> bool:
+def keep_or_clear(config: Config, folder: Path) -> bool:
     """Clear a job's folder of all but a result that still holds. Returns whether one does."""
     with writing_to(folder):
         if (staging := folder / INCOMPLETE).exists():

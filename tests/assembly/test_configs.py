@@ -213,3 +213,12 @@ def test_another_hydra_app_can_compose_the_op_configs():
         composed = compose("config", ["op=transition", "activation=swiglu", "+outputs=[update]"])
         assert load_config(composed).root.options["activation"] == "swiglu"
         assert GlobalHydra.instance().hydra is hydra
+
+
+def test_a_pipeline_reads_what_its_rounds_start_from_or_slice():
+    rounds = {"pipeline": "pair_trunk", "initial": {"pair": "z0"}, "per_round": {"t": "levels"}}
+    read = {"z0": "a", "levels": "b"}
+    assert load_config({"steps": {"a": rounds}, "read": read}).root.fields.read == read
+    assert load_config(rounds | {"read": read}).root.fields.read == read
+    zeros = {"pipeline": "pair_trunk", "initial": {"pair": "zeros"}, "read": {"zeros": "a"}}
+    assert "no such tensor" in refusal(load_config, zeros)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from biotorch_assembly import AssemblyError, assemble
+from biotorch_assembly.files.checkpoints.tables import tables
 from biotorch_assembly.files.documents import read_document
 from biotorch_assembly.files.shipped import pipeline_configs
 from tests.checkpoints.cases import CASES, Case
@@ -523,3 +524,14 @@ def test_the_monomers_weights_keep_the_order_of_a_copy_that_the_user_rearranged(
     ordered = {"blocks": {"order": MULTIMER}}
     expected = assemble("openfold_template_stack", weights=weights, steps=ordered)
     assert_identical(got(got.load_inputs()), expected(got.load_inputs()))
+
+
+def test_a_table_has_no_say_in_the_order_of_steps(saved, monkeypatch):
+    for entry in (entry for table in tables() for entry in table.blocks.values()):
+        monkeypatch.setitem(vars(entry), "steps", dict(reversed(entry.steps.items())))
+    EMBEDDER.assert_runs_from(EMBEDDER.file("weights"))
+    file = saved(evoformer())
+    expected = assemble("openfold_pair_stack", weights=file).state_dict()
+    assert_identical(assemble("pair_trunk", weights=file).state_dict(), expected)
+    swapped = {"order": ["tri_mul_in", "tri_mul_out"], "prefix": "evoformer"}
+    assert "has no block" in refusal(assemble, "pair_trunk", weights=file, **swapped)

@@ -10,7 +10,7 @@ import torch
 from biotorch_assembly.compute import bands, slots, tiling
 from biotorch_assembly.ops import atom_layer
 from tests.ops.agreement import assert_agree, assert_matches_oracle, each_dtype, with_gradients_of
-from tests.ops.calls import MASK_DENSITIES, Call, evaluate, random_call, reference
+from tests.ops.calls import MASK_KINDS, Call, evaluate, random_call, reference
 from tests.ops.exclusion import filled
 from tests.ops.modes import each_mode
 
@@ -55,7 +55,7 @@ def test_a_sliding_window_needs_no_gather(mode, masks, offset, radius, monkeypat
 
 @each_dtype
 @pytest.mark.parametrize("positions", [2, 1000])
-@pytest.mark.parametrize("masks", MASK_DENSITIES)
+@pytest.mark.parametrize("masks", MASK_KINDS)
 @each_mode(lambda mode: mode.op.name == "triangle_attention")
 def test_fused_attention_under_every_mask(mode, masks, positions, dtype, monkeypatch):
     module = import_module("biotorch_assembly.ops.triangle_attention")

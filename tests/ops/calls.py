@@ -1,25 +1,75 @@
 """Random arguments for any op, built from its declaration, and the ways to run them."""
 
-import math
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import count
 from types import SimpleNamespace
 
 import torch
 
 import biotorch_assembly
+from biotorch_assembly.assembly.draws import generator, normal, random_argument
+from biotorch_assembly.check.sizes import axes_in, terms
+from biotorch_assembly.ops.declare.axes import names_in
 from biotorch_assembly.ops.declare.declaration import Op
-from tests.ops.modes import NUMBERS
+from biotorch_assembly.ops.declare.signature import Spec
+from tests.ops.modes import BUILT_IN
 from tests.ops.oracles import ORACLES
 
-# No two axes of one op are equally long, so that a mix-up of axes cannot pass.
-SIZES = {
-    **{"...0": 2, "...1": 5, "...2": 3},
-    **{"B": 2, "H": 3, "D": 4, "N": 5, "L": 5, "S": 7, "T": 7, "K": 10, "A": 11, "R": 7},
-    **{"C": 6, "Cq": 6, "Co": 7, "F": 9, "V": 9, "Cb": 8, "Cm": 8, "Ct": 8, "Cc": 7},
-}
-MASK_DENSITIES = {"ragged": 0.85, "padded": 1.0, "sparse": 0.3, "full": 1.0, "empty": 0.0}
-MASK_DENSITIES |= {"trailing": 0.85}
+MASK_KINDS = ("ragged", "gap", "padded", "sparse", "full", "empty", "trailing")
+LEADING = 3
+LABELS = 4
+ROUND = 2
+
+
+def axes_of(spec, leading=LEADING):
+    return terms(spec, {f"...{dim}": 1 for dim in range(leading)})
+
+
+def tensors_of(op):
+    return [*op.any_mode.inputs.values(), *op.any_mode.results.values()]
+
+
+def index_targets(op):
+    """The axes that the op's indices point into."""
+    return axes_in(Spec(spec.into) for spec in op.any_mode.inputs.values() if spec.into)
+
+
+def distinct_sizes(ops):
+    """A length for each axis. No two of one op are equal, so that a mix-up of axes cannot pass.
+
+    The oracles are loops, so the sides of a pair and the commonest axes get the shortest lengths.
+    """
+    axes = {op: {*axes_in(tensors_of(op), LEADING), *index_targets(op)} for op in ops}
+    uses = Counter(axis for op in ops for axis in sorted(axes[op]))
+    specs = [spec for op in ops for spec in tensors_of(op)]
+    payloads = [axes_in([spec]) for spec in specs if spec.argument != "parameters"]
+    squared = {axis for names in payloads for axis in names if names.count(axis) > 1}
+    batches = {names[0] for names in payloads if len(names) > 2}
+    weights = (spec for spec in specs if spec.argument == "parameters")
+    products = (names_in(term) for spec in weights for term in spec.axes.split())
+    factors = {axis for names in products if len(names) > 1 for axis in names}
+    targets = {axis for op in ops for axis in index_targets(op)}
+
+    def shortest(axis):
+        """Past 4, a mask can be ragged. A window must be able to exclude some of its targets."""
+        if axis in batches or axis.startswith("..."):
+            return 2
+        if axis in targets - squared:
+            return 11
+        return 3 if axis in factors else 5
+
+    sizes = {}
+    for axis in sorted(uses, key=lambda axis: (axis not in squared, -uses[axis])):
+        own = [op for op in ops if axis in axes[op]]
+        taken = {sizes.get(other) for op in own for other in axes[op]}
+        step = 2 if any(axis in op.even for op in own) else 1
+        sizes[axis] = next(n for n in count(shortest(axis)) if n % step == 0 and n not in taken)
+    return sizes
+
+
+SIZES = distinct_sizes(BUILT_IN.values())
 
 
 @dataclass(frozen=True)
@@ -35,6 +85,12 @@ class Call:
     @property
     def floats(self):
         return [name for name, tensor in self.tensors.items() if tensor.is_floating_point()]
+
+    @property
+    def keywords(self):
+        """The options, with a round and a fresh generator if the op takes them."""
+        of_a_run = {"round": ROUND, "generator": generator(0, "generator")}
+        return self.options | {name: of_a_run[name] for name in self.op.takes}
 
     def with_tensors(self, **tensors):
         return replace(self, tensors=self.tensors | tensors)
@@ -62,71 +118,33 @@ class Call:
     def public(self, **dictionaries):
         """What the function in `biotorch_assembly` returns."""
         function = getattr(biotorch_assembly, self.op.name)
-        return function(**self.dictionaries() | dictionaries, **self.options)
+        return function(**self.dictionaries() | dictionaries, **self.keywords)
 
     def with_extras(self):
-        return self.op.run(self.tensors, self.options, self.signature.results)
+        return self.op.run(self.tensors, self.keywords, self.signature.results)
 
     def results(self):
         """Outputs and extras by name. Asking for extras changes the path, so they run apart."""
         extras = self.with_extras() if self.signature.extras else {}
-        return {**extras, **self.op.run(self.tensors, self.options, wanted=())}
+        return {**extras, **self.op.run(self.tensors, self.keywords, wanted=())}
 
     def oracle(self):
-        return ORACLES[self.op.name](SimpleNamespace(**self.tensors), **self.options)
+        return ORACLES[self.op.name](SimpleNamespace(**self.tensors), **self.keywords)
 
 
-def axes_of(spec, leading=3):
-    return spec.axes.replace("...", " ".join(f"...{dim}" for dim in range(leading))).split()
-
-
-def length_of(term, sizes):
-    return math.prod(int(name) if name.isdigit() else sizes[name] for name in term.split("*"))
-
-
-def random_call(mode, masks="ragged", sizes=SIZES, numbers=None, seed=0, leading=3):
+def random_call(mode, masks="ragged", sizes=SIZES, numbers=None, seed=0, leading=LEADING):
     """Float64 arguments whose values float32 holds exactly."""
-    if numbers is None:
-        numbers = {name: NUMBERS[name][0] for name in mode.numeric_options}
+    numbers = mode.numbers if numbers is None else numbers
     options = vars(mode.op.options_model(**mode.choices, **numbers))
-    generator = torch.Generator().manual_seed(seed)
-    tensors = {}
-    for name, spec in mode.op.signature(options).inputs.items():
-        shape = [length_of(term, sizes) for term in axes_of(spec, leading)]
-        if spec.kind == "mask":
-            tensors[name] = random_mask(name, shape, masks, generator)
-        elif spec.kind == "index":
-            # Scattered and repeated, and out of range at either end unless nothing is to be masked.
-            margin = int(masks != "full")
-            tensors[name] = torch.randint(
-                -margin, length_of(spec.into, sizes) + margin, shape, generator=generator
-            )
-        else:
-            fan_in = shape[0] if name.startswith("w") else 1
-            tensors[name] = (torch.randn(shape, generator=generator) / fan_in**0.5).double()
+    # Scattered and repeated, and out of range at either end unless nothing is to be masked.
+    indices = "scattered" if masks == "full" else "outside"
+    tensors = {
+        name: random_argument(
+            name, spec, axes_of(spec, leading), sizes, generator(seed, name), masks, indices, LABELS
+        )
+        for name, spec in mode.op.signature(options).inputs.items()
+    }
     return Call(mode.op, options, tensors)
-
-
-def random_mask(name, shape, kind, generator):
-    def position(length):
-        return int(torch.randint(length, (), generator=generator))
-
-    mask = torch.rand(shape, generator=generator) < MASK_DENSITIES[kind]
-    if kind == "ragged" and len(shape) > 2:
-        # Chance would rarely give a pair without templates, an atom without slots or an empty row.
-        for dim in range(1, len(shape)):
-            mask[*(slice(None) if d == dim else position(n) for d, n in enumerate(shape))] = False
-    if kind in ("ragged", "padded"):
-        item, padding = position(shape[0]), position(shape[-1])
-        (mask[item] if len(shape) > 1 else mask)[..., padding] = False
-        if name == "pair_mask":
-            mask[item, padding] = False
-    if kind == "trailing":
-        # As in a batch: each item ends in padding, and each in a different amount.
-        for number, item in enumerate(mask):
-            for dim, length in enumerate(item.shape):
-                item.movedim(dim, 0)[max(length - 2 + number, 0) :] = False
-    return mask
 
 
 def evaluate(call, run=Call.results, tracked=None):
@@ -150,7 +168,7 @@ def evaluate(call, run=Call.results, tracked=None):
 
 def cotangent(result):
     """Uneven weights: under equal ones, a softmax has no gradient."""
-    return torch.randn(result.shape, generator=torch.Generator().manual_seed(1)).to(result)
+    return normal(result.shape, generator(1, "cotangent")).to(result)
 
 
 @cache

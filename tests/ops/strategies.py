@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.ops.calls import MASK_DENSITIES, SIZES, random_call
-from tests.ops.modes import BUILT_IN, NUMBERS, modes_of
+from biotorch_assembly.check.sizes import power
+from tests.ops.calls import MASK_KINDS, SIZES, index_targets, random_call
+from tests.ops.modes import BUILT_IN, modes_of
 
 EXAMPLES_PER_OP = 25
 
@@ -31,12 +32,18 @@ def calls(draw, op):
     random = Random(seed := draw(st.integers(0, 2**16)))
     largest = draw(st.sampled_from([3, 4, 2, 1]))
     sizes = {axis: random.randint(1, largest) * (2 if axis in op.even else 1) for axis in SIZES}
-    sizes["A"] = random.randint(1, 2 * largest - 1)
+    for axis in index_targets(op):
+        if axis not in op.even and power(op.any_mode, axis) == 1:
+            sizes[axis] = random.randint(1, 2 * largest - 1)
+    numbers = mode.numbers
+    for name, usual in mode.numbers.items():
+        changed = numbers | {name: draw(st.sampled_from([usual, *mode.edges(name)]))}
+        numbers = changed if mode.accepts(changed) else numbers
     return random_call(
         mode,
-        masks=draw(st.sampled_from(list(MASK_DENSITIES))),
+        masks=draw(st.sampled_from(MASK_KINDS)),
         sizes=sizes,
-        numbers={name: draw(st.sampled_from(NUMBERS[name])) for name in mode.numeric_options},
+        numbers=numbers,
         seed=seed,
         leading=random.randint(1, 3),
     )

@@ -8,7 +8,7 @@ import torch
 from biotorch_assembly.compute import tiling
 from tests.ops.agreement import assert_matches_oracle, each_dtype
 from tests.ops.calls import SIZES, Call, cotangent, evaluate, random_call, reference
-from tests.ops.modes import BUILT_IN, NUMBERS, each_mode, first_mode
+from tests.ops.modes import BUILT_IN, each_mode, first_mode
 from tests.ops.oracles import ORACLES
 from tests.ops.strategies import calls, for_each_op
 
@@ -22,7 +22,7 @@ def test_options_and_defaults_are_those_of_the_oracle(name):
     _, *options = inspect.signature(ORACLES[name]).parameters.values()
     defaults = vars(BUILT_IN[name].options_model())
     assert list(defaults.items()) == [(option.name, option.default) for option in options]
-    assert all(defaults[option] != NUMBERS[option][0] for option in defaults.keys() & NUMBERS)
+    assert all(defaults[option] != value for option, value in first_mode(name).numbers.items())
 
 
 @each_dtype

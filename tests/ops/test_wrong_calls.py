@@ -64,7 +64,7 @@ def test_axes_that_disagree(mode):
 
 
 def test_a_product_that_disagrees_gives_its_factors():
-    call = random_call(first_mode("template_pair_cross_attention"))
+    call = random_call(first_mode("template_pair_cross_attention"), sizes=SIZES | {"H": 3, "V": 9})
     assert_refused(call.mapped(lambda x: x[1:], ["w_out"]), "H*V", 26, 27, "H is 3, V is 9")
 
 

@@ -41,7 +41,9 @@ def main(arguments: Sequence[str]) -> int:
                 if changed
                 else "The environment is as recorded."
             )
-            advice = " On other hardware, try --tolerance 1e-4." * (options.tolerance is None)
+            advice = ""
+            if options.tolerance is None:
+                advice = " On other hardware, try --tolerance 1e-4."
             raise AssemblyError(f"{each.name} is the first to differ: {each}.\n{cause}{advice}")
     identical = all(each.identical for each in result.differences)
     say("The outputs are identical." if identical else "The outputs agree within the tolerance.")

@@ -71,10 +71,11 @@ def _decoded(value: Any) -> Any:
                 shape,
                 _InertArray(arguments=(str(code), *_), state=(_, str(byte_order), *_)),
                 is_fortran,
-                bytes(data),
+                data,
             )
-        ) if re.fullmatch("b1|[iu][1248]|f[248]", code):
-            array = numpy.frombuffer(data, byte_order + code).astype(code)
+        ) if re.fullmatch("b1|[iu][1248]|f[248]", code) and (isinstance(data, bytes) or 0 in shape):
+            # Protocol 2 writes empty bytes as a call, which has become an inert stand-in.
+            array = numpy.frombuffer(data or b"", byte_order + code).astype(code)
             return torch.from_numpy(array.reshape(shape, order="F" if is_fortran else "C"))
     return value
 

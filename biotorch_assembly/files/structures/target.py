@@ -103,7 +103,7 @@ class Target:
 
     def notes(self) -> list[str]:
         unknown = [i for i, letter in enumerate(self.letters) if letter not in AMINO_ACIDS]
-        notes = [f"Read as unknown: query positions {_spans(unknown)}."] * bool(unknown)
+        notes = [f"Read as unknown: query positions {_spans(unknown)}."] if unknown else []
         if re.fullmatch("[ACGTUN]{20,}", self.letters):
             notes.append("Warning: the query looks like DNA or RNA, but is read as a protein.")
         return notes

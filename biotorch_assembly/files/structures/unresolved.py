@@ -44,5 +44,5 @@ def positions_by_number(resolved: Sequence[Residue]) -> list[int]:
     for a, b in pairwise(resolved):
         skipped = b.number - a.number - 1
         is_loop = 0 < skipped <= LONGEST_GUESSED_LOOP and not a.is_bonded_to(b)
-        positions.append(positions[-1] + 1 + skipped * is_loop)
+        positions.append(positions[-1] + 1 + (skipped if is_loop else 0))
     return positions
