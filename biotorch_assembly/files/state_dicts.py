@@ -28,7 +28,9 @@ class StateDict:
                 if value.is_meta:
                     raise AssemblyError(f"{key} in {name} is on the meta device: it has no values.")
             elif counts[scope] == max(counts.values(), default=0) and "_extra_state" not in key:
-                raise AssemblyError(f"{key} in {name} is a {type(value).__name__}, not a tensor.")
+                raise AssemblyError(
+                    f"{key} in {name} must be a tensor, not {type(value).__name__}."
+                )
         if not counts:
             raise AssemblyError(f"There is no tensor in {name}.")
         self.tensors = {key: x.detach() for _, key, x in entries if isinstance(x, Tensor)}

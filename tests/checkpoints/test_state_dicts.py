@@ -99,9 +99,9 @@ def test_bound_weights_can_be_copied_before_they_are_read():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda state: state | {"w_up": [[1.0]]}, "w_up in the state_dict given as weights is a"),
-        (lambda state: {"state_dict": state | {"w_up": None}}, "NoneType, not a tensor"),
-        (lambda state: {"w_up": "w.safetensors"}, "str, not a tensor"),
+        (lambda state: state | {"w_up": [[1.0]]}, "w_up in the state_dict given as weights must"),
+        (lambda state: {"state_dict": state | {"w_up": None}}, "a tensor, not NoneType"),
+        (lambda state: {"w_up": "w.safetensors"}, "a tensor, not str"),
         (lambda state: {}, "no tensor in the state_dict"),
         (lambda state: {n: x.to("meta") for n, x in state.items()}, "meta device"),
         (lambda state: {"w_up": state["w_up"]}, "which is not in the state_dict given as weights"),

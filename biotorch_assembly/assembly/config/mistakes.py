@@ -44,7 +44,9 @@ def explain(error: ValidationError, model: type[Strict], top: bool) -> Iterator[
 
 
 def unknown_key(key: object, model: type[Strict], top: bool) -> str:
-    known = keys_of(model) + [name for name in keys_of(Settings) if top and name != "$schema"]
+    # The step's own keys lead, since a long list is cut short.
+    known = sorted(keys_of(model), key=keys_of(StepFields).__contains__)
+    known += [name for name in keys_of(Settings) if top and name != "$schema"]
     owners = [op.name for op in all_ops().values() if key in keys_of(op_fields(op))]
     if key in keys_of(Settings):
         return "This holds for a whole run, so it belongs at the top level."
