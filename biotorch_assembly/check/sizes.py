@@ -69,8 +69,8 @@ def equal_to_products(signature: Signature, axes: Sizes) -> Iterator[Sizes]:
     """For each term such as `H*D` or `S+T`, sizes at which every other axis is as long as that."""
     specs = [*signature.inputs.values(), *signature.outputs.values()]
     for term in dict.fromkeys(term for spec in specs for term in spec.axes.split()):
-        if len(factors := names_in(term)) > 1:
-            whole = length_of(term, dict.fromkeys(factors, 2))
+        if len(factors := axes_in([Spec(term)])) > 1:
+            whole = math.prod(shape(Spec(term), dict.fromkeys(factors, 2)))
             yield {axis: 2 if axis in factors else whole for axis in axes}
 
 
