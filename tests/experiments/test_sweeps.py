@@ -223,8 +223,8 @@ def test_a_launcher_gives_the_same_bytes_and_summary(cli, launcher):
 def test_eight_cores_are_not_oversubscribed(cli, monkeypatch, typed, threads, override):
     seen = {}
 
-    def submit(_, numbers, desk, overrides):
-        seen.update(task=desk.take(numbers[0]), overrides=overrides)
+    def submit(_, numbers, queue, overrides):
+        seen.update(task=queue.take(numbers[0]), overrides=overrides)
         return "No cluster."
 
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
@@ -236,14 +236,14 @@ def test_eight_cores_are_not_oversubscribed(cli, monkeypatch, typed, threads, ov
 
 
 def test_a_dead_worker_fails_only_its_own_job(cli, monkeypatch):
-    def submit(_, numbers, desk, overrides):
+    def submit(_, numbers, queue, overrides):
         """As joblib does: when job 1 dies, job 0 goes down with it and the rest never start."""
         if 1 not in numbers:
             for number in numbers:
-                desk.work(SimpleNamespace(job=number))
+                queue.work(SimpleNamespace(job=number))
             return ""
         for number in numbers[:2]:
-            (desk.folder / f"{number}.started").touch()
+            (queue.path / f"{number}.started").touch()
         return "A worker died."
 
     monkeypatch.setattr(Launcher, "_submit", submit)
