@@ -32,11 +32,11 @@ from biotorch_assembly.assembly.run.tensors import (
 )
 from biotorch_assembly.assembly.weights.binding import BoundConfig, bind_weights
 from biotorch_assembly.assembly.weights.saved_options import (
-    has_saved_options,
     keep_options,
     options_metadata,
 )
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.files.checkpoints.stored_options import has_saved_options
 from biotorch_assembly.files.tensors import DTYPES, Header, new_file, write_tensors
 from biotorch_assembly.ops.declare.axes import names_in
 
@@ -76,6 +76,7 @@ class Pipeline(nn.Module):
         device = usable_device(config.settings.device)
         require_room(sized.parameter_count * sized.dtype.itemsize, device)
         self._build(sized, load_parameters(sized, device), device)
+        bound.release_state_dicts()
 
     def _build(self, sized: Sized, parameters: Mapping[str, Tensor], device: torch.device) -> None:
         bound = sized.bound

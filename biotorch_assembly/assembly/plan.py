@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from biotorch_assembly.assembly.config.paths import file_paths
 from biotorch_assembly.assembly.config.steps import Config, Step
 from biotorch_assembly.assembly.graph.nodes import Graph, Node, StepOp, Value, steps_of
 from biotorch_assembly.assembly.graph.ops import ENTRY
@@ -26,7 +27,6 @@ from biotorch_assembly.assembly.notes import without_effect
 from biotorch_assembly.assembly.run.execution import Run, Wrapper, never_made
 from biotorch_assembly.assembly.run.schedule import Instruction, Section, nested, schedule
 from biotorch_assembly.assembly.weights.binding import BoundConfig, bind_weights
-from biotorch_assembly.assembly.weights.supplies import file_paths
 from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.files.tensors import Header, read_headers
 from biotorch_assembly.ops.declare.signature import Tensors

@@ -13,12 +13,13 @@ from typing import Literal
 from pydantic import BaseModel
 
 from biotorch_assembly import __version__
+from biotorch_assembly.assembly.config.paths import with_paths
 from biotorch_assembly.assembly.config.steps import Config
 from biotorch_assembly.assembly.graph.nodes import distinct_masks
 from biotorch_assembly.assembly.plan import Plan, plan_run
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.digests import file_digests
-from biotorch_assembly.experiments.documents import Document, flattened, with_paths
+from biotorch_assembly.experiments.documents import Document, flattened
 from biotorch_assembly.experiments.folder import (
     BUNDLE,
     INCOMPLETE,
@@ -131,7 +132,7 @@ def _earlier_sweep(out: Path) -> SweepRecord | None:
     return None
 
 
-def make_way(config: Config, folder: Path) -> bool:
+def keep_or_clear(config: Config, folder: Path) -> bool:
     """Clear a job's folder of all but a result that still holds. Returns whether one does."""
     with writing_to(folder):
         if (staging := folder / INCOMPLETE).exists():
