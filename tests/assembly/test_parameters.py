@@ -14,6 +14,7 @@ from biotorch_assembly.files.shipped import op_configs, pipeline_configs
 from tests.helpers import (
     EXAMPLES,
     MODEL,
+    ROOT,
     assert_identical,
     assert_mentions,
     random_model,
@@ -154,3 +155,14 @@ def test_random_parameters_fit_the_random_inputs(name):
     ).parameter_shapes
     drawn = dict(random_model(name).named_parameters())
     assert {n: t.shape for n, t in drawn.items()} == planned
+
+
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
+def test_a_model_that_an_earlier_release_pickled_still_runs(release):
+    stored = torch.load(ROOT / f"tests/assembly/pickled/{release}.pt", weights_only=False)
+    model = stored["model"]
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        torch.testing.assert_close(each(stored["inputs"]), stored["outputs"])
+    assert [n for n, x in model.named_parameters() if not x.requires_grad] == ["1.a.w_a"]
+    assert not model.get_submodule("0.a").training
+    assert "1.a.direction=incoming" in model.state_dict()

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from biotorch_assembly.assembly.draws import generator
 from biotorch_assembly.assembly.graph import ops
 from biotorch_assembly.assembly.graph.nodes import RESULT, Node, StepOp, Value, is_step
 from biotorch_assembly.assembly.graph.shapes import Shapes
-from biotorch_assembly.assembly.run.modules import run_op
 from biotorch_assembly.assembly.run.schedule import Instruction, Section
 from biotorch_assembly.errors import AssemblyError, listing, prefixed
 from biotorch_assembly.ops.declare.axes import sizes_of
+from biotorch_assembly.ops.declare.declaration import Op
 from biotorch_assembly.ops.declare.signature import Options, Tensors
 
 Values = dict[Value, Tensor]
@@ -172,6 +172,15 @@ class Run:
 
 Wrapper = Callable[[Run, Node, Tensors], Tensors]
 """Stands in for `Run.apply`, to watch what each node takes and gives. It must keep no float."""
+
+
+def run_op(
+    module: nn.Module, op: Op, tensors: Tensors, wanted: Collection[str] | None, options: Options
+) -> Tensors:
+    signature = op.signature(options)
+    # As attributes, since that is where `prune` and `parametrize` put what they compute.
+    parameters = {name: getattr(module, name) for name in signature.held_by("parameters")}
+    return op.run({**tensors, **parameters}, options, wanted or signature.outputs)
 
 
 def never_made(values: Iterable[Value]) -> AssemblyError:

@@ -3,11 +3,16 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 
 from biotorch_assembly.assembly.config.registry import find_op
+from biotorch_assembly.assembly.graph.nodes import steps_of
+from biotorch_assembly.assembly.plan import Sized
+from biotorch_assembly.assembly.run.execution import run_op
+from biotorch_assembly.assembly.weights.saved_options import keep_options
 from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.ops.declare.axes import names_in
 from biotorch_assembly.ops.declare.declaration import Op
 from biotorch_assembly.ops.declare.signature import Options, Tensors
 
@@ -53,15 +58,6 @@ class OpModule(nn.Module):
         return describe_op(self._op, self._options, self._sizes)
 
 
-def run_op(
-    module: nn.Module, op: Op, tensors: Tensors, wanted: Collection[str] | None, options: Options
-) -> Tensors:
-    signature = op.signature(options)
-    # As attributes, since that is where `prune` and `parametrize` put what they compute.
-    parameters = {name: getattr(module, name) for name in signature.held_by("parameters")}
-    return op.run({**tensors, **parameters}, options, wanted or signature.outputs)
-
-
 def describe_op(op: Op, options: Options, sizes: Options) -> str:
     settings = {**options, **sizes}.items()
     return ", ".join(
@@ -79,3 +75,40 @@ def is_observed(module: nn.Module) -> bool:
         or torch_modules._global_forward_hooks
         or torch_modules._global_forward_pre_hooks
     )
+
+
+def add_submodules(root: nn.Module, sized: Sized, parameters: Tensors, like: Tensor) -> Options:
+    """Give `root` a module for each step and round. Returns its widths, if it is an op itself."""
+    modules, widths = {"": root}, _widths(sized)
+
+    def module_at(path: str, new: nn.Module | None = None) -> nn.Module:
+        if path not in modules:
+            around, _, name = path.rpartition(".")
+            # Not add_module, which would refuse a step named `train` or `type`.
+            modules[path] = module_at(around)._modules[name] = new or Steps()
+        return modules[path]
+
+    for prefix, step in dict(sized.bound.root.walk()).items():
+        new = OpModule(step.op, step.options, widths.get(prefix[:-1], {})) if step.op else None
+        keep_options(module_at(prefix[:-1], new), step, like)
+    for name, tensor in parameters.items():
+        path, _, leaf = name.rpartition(".")
+        if hasattr(nn.Module, leaf):
+            raise AssemblyError(f"The parameter {name} has the name of a method of nn.Module.")
+        own = tensor if isinstance(tensor, nn.Parameter) else nn.Parameter(tensor)
+        modules[path].register_parameter(leaf, own)
+    return widths.get("", {})
+
+
+def _widths(sized: Sized) -> dict[str, dict[str, int]]:
+    """By module: the sizes that its parameters have."""
+    by_axes: dict[object, dict[str, int]] = {}
+    widths = {}
+    for node in steps_of(sized.wired.graph.nodes):
+        if (axes := sized.shapes.axes(node)) not in by_axes:
+            specs = node.op.signature.held_by("parameters").values()
+            held = {name for spec in specs for term in spec.axes.split() for name in names_in(term)}
+            named = node.op.declaration.sizes.items()
+            by_axes[axes] = {name: axes.shape(axis)[0] for name, axis in named if axis in held}
+        widths[node.op.module] = by_axes[axes]
+    return widths
