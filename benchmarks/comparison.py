@@ -13,7 +13,6 @@ from torch import Tensor
 from benchmarks import inputs, meters, plain, sides, upstream
 from benchmarks.cases import Case
 from benchmarks.sides import Side
-from biotorch_assembly.compute.heap import keep_tiles_on_heap
 from biotorch_assembly.errors import is_out_of_memory
 from biotorch_assembly.ops.declare.signature import Tensors
 
@@ -62,7 +61,6 @@ def compare(case: Case, settings: Namespace) -> list[Row]:
         upstream.use_checkouts(settings.peers)
     if settings.device == "cpu":
         meters.limit_memory()
-    keep_tiles_on_heap()  # Our ops do this to the process, so the peers' trial gets it too.
     rows = [Row(masks) for masks in case.masks]
     contest = None
     for row in rows:

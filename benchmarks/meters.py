@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import psutil
 import torch
 
+from biotorch_assembly.compute.heap import keep_freed_memory
 from biotorch_assembly.compute.products import linear
 
 T = TypeVar("T")
@@ -23,8 +24,11 @@ USABLE_MEMORY = 0.9
 
 
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
-    """What earlier rows left on the heap would change how many pages a call must fault in."""
-    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
+    """What earlier rows left on the heap would change how many pages a call must fault in.
+
+    The process has the command line's allocator settings, for our side and the peers alike.
+    """
+    with ProcessPoolExecutor(1, get_context("forkserver"), keep_freed_memory) as pool:
         return pool.submit(function, *arguments).result()
 
 

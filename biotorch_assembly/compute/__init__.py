@@ -1,1 +1,1 @@
-"""Matrix products, masking and tiling. Nothing here knows an op."""
+"""The primitives that ops are written in, and their tiles and kernels. Nothing here knows an op."""

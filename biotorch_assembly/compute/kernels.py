@@ -7,12 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
+from biotorch_assembly.compute.modes import is_large
+
 # Below this many multiply-adds, setting up a oneDNN primitive costs more than it saves.
 ONEDNN_MIN_WORK = 1 << 22
 # A column-major left factor must be transposed first, which only this many columns pay for.
 TRANSPOSING_MIN_COLUMNS = 256
 # In a batch, thinner products than this are not worth a call and a copy each.
 BATCHED_MIN_WIDTH = 64
+# For the gradient of a narrower weight, MKL is the faster.
+KERNEL_GRADIENT_MIN_WIDTH = 128
 # MKL is slow to read a transposed matrix of up to this many columns.
 NARROW_COLUMNS = 64
 # With fewer small products than this in a batch, the extra calls cost more than they save.
@@ -35,19 +39,19 @@ def prefers_onednn(rows: Tensor, right: Tensor) -> bool:
     """Whether oneDNN is the faster library for `rows @ right`, whatever their layout."""
     return (
         cpu_route() == "onednn"
-        and _is_large(rows, right)
+        and _is_worth_onednn(rows, right)
         and rows.is_cpu
         and rows.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)
     )
 
 
-def _is_large(rows: Tensor, right: Tensor) -> bool:
+def _is_worth_onednn(rows: Tensor, right: Tensor) -> bool:
     work, products = rows.numel() * right.shape[-1], right.shape[:-2].numel()
     if products == 1:
-        return work >= ONEDNN_MIN_WORK
-    is_thick = min(rows.shape[-2], *right.shape[-2:]) >= BATCHED_MIN_WIDTH
-    return is_thick and work >= 2 * products * ONEDNN_MIN_WORK
+        return is_large(work, ONEDNN_MIN_WORK)
+    is_thick = is_large(min(rows.shape[-2], *right.shape[-2:]), BATCHED_MIN_WIDTH)
+    return is_thick and is_large(work, 2 * products * ONEDNN_MIN_WORK)
 
 
 def suits_onednn(rows: Tensor, right: Tensor) -> bool:
@@ -75,9 +79,14 @@ def cpu_product(left: Tensor, right: Tensor) -> Tensor:
             return onednn_linear(left, right)
         each = list(map(onednn_linear, left.flatten(0, -3), right.flatten(0, -3)))
         return (torch.stack(each) if each[1:] else each[0]).view(*left.shape[:-1], -1)
-    if left.ndim == 2 and left.shape[1] >= 4 * len(left) and prefers_onednn(left, right):
+    is_long_sum = left.ndim == 2 and left.shape[1] >= 4 * len(left)
+    if (
+        is_long_sum
+        and is_large(min(len(left), right.shape[1]), KERNEL_GRADIENT_MIN_WIDTH)
+        and prefers_onednn(left, right)
+    ):
         return _as_kernel_gradient(left, right)
-    if left.ndim == 3 and len(left) >= MIN_BATCH:
+    if left.ndim == 3 and is_large(len(left), MIN_BATCH):
         return _many_small(left, right)
     if right.shape[-1] <= min(NARROW_COLUMNS, left.shape[-2] // 8) and right.stride(-1) != 1:
         right = right.contiguous()
@@ -103,7 +112,7 @@ def _many_small(left: Tensor, right: Tensor) -> Tensor:
     _, inner, columns = right.shape
     if inner == 1:
         return left * right
-    fits_kernel = columns <= TWO_ROW_MAX_COLUMNS and 2 * inner * columns >= MKL_MIN_WORK
+    fits_kernel = columns <= TWO_ROW_MAX_COLUMNS and is_large(2 * inner * columns, MKL_MIN_WORK)
     if right.stride(1) == 1 and fits_kernel and cpu_route() == "mkl":
         # Against a transposed matrix, MKL's kernel for two rows is up to 6x its general one.
         by_row = [(rows @ right).transpose(0, 1) for rows in left.split(2, 1)]

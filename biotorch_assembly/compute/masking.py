@@ -1,27 +1,31 @@
 """Masking that leaves no trace of what it excludes, in values or in gradients."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from biotorch_assembly.compute.modes import is_tracked, is_transformed
+from biotorch_assembly.compute.modes import is_large, is_plain, is_tracked
 
 _INTEGER_OF_BYTES = {4: torch.int32, 8: torch.int64}
 # On less, calling a custom function takes longer than it saves.
 CLEARED_BITS_MIN_ELEMENTS = 1 << 17
-# The floats in the CPU's widest vector.
-VECTOR_LENGTH = 16
+
+
+def is_readable(x: Tensor) -> bool:
+    """Whether Python may branch on its values. A GPU would have to stop to tell them."""
+    return x.is_cpu and not is_plain(x)
 
 
 def keeps_all(keep: Tensor) -> bool:
-    """Whether masking can be skipped. Never asked of a GPU, which would have to stop to answer."""
-    return keep.is_cpu and bool(keep.view(torch.uint8).min())
+    """Whether masking is known to change nothing, and so can be skipped."""
+    return is_readable(keep) and bool(keep.view(torch.uint8).min())
 
 
 def any_kept(keep: Tensor, *dims: int) -> Tensor:
     """`keep.any(dims)` as a maximum of bytes, which the CPU vectorises."""
-    return keep.view(torch.uint8).amax(dims).view(torch.bool)
+    return keep.any(dims) if is_plain(keep) else keep.view(torch.uint8).amax(dims).view(torch.bool)
 
 
 def real_residues(pair_mask: Tensor) -> Tensor:
@@ -40,6 +44,15 @@ def real_pairs(pair_mask: Tensor) -> Tensor:
     return real[..., :, None] & real[..., None, :]
 
 
+def real_entries(x: Tensor, mask: Tensor | None, pair_mask: Tensor | None) -> Tensor:
+    """For an MSA or a single `x`: what `mask` keeps of the residues that are not padding."""
+    real = x.new_ones(x.shape[:-1], dtype=torch.bool) if mask is None else mask
+    if pair_mask is None or keeps_all(pair_mask):
+        return real
+    residues = real_residues(pair_mask)
+    return real & (residues[:, None] if real.ndim == 3 else residues)
+
+
 def zero_excluded(x: Tensor, keep: Tensor) -> Tensor:
     """`x` where `keep`, which covers its leading axes, and exactly 0 elsewhere, even over NaN.
 
@@ -47,17 +60,14 @@ def zero_excluded(x: Tensor, keep: Tensor) -> Tensor:
     """
     if keeps_all(keep):
         return x
-    if x.is_cpu and not is_transformed(x):
-        if not is_tracked(x):
-            return _ClearBits.forward(x, _bits(keep, x))
-        if x.numel() >= CLEARED_BITS_MIN_ELEMENTS:
-            return _ClearBits.apply(x, _bits(keep, x))
+    if x.is_cpu and not is_plain(x, keep) and is_large(x.numel(), CLEARED_BITS_MIN_ELEMENTS):
+        return (_ClearBits.apply if is_tracked(x) else _ClearBits.forward)(x, _bits(keep, x))
     return torch.where(_spread(keep, x), x, 0)
 
 
 def zero_over(x: Tensor, keep: Tensor) -> Tensor:
     """`zero_excluded` for a temporary, which it reuses if it can."""
-    if not x.is_cpu or torch.is_grad_enabled() or is_transformed(x):
+    if not x.is_cpu or torch.is_grad_enabled() or is_plain(x, keep):
         return zero_excluded(x, keep)
     if not keeps_all(keep):
         bits = _bits(keep, x)
@@ -70,7 +80,7 @@ def zero_for_backward(x: Tensor, keep: Tensor) -> Tensor:
 
     Going forward, NaN stays in its position. Only a weight's gradient sums over positions.
     """
-    return zero_excluded(x, keep) if torch.is_grad_enabled() else x
+    return zero_excluded(x, keep) if torch.is_grad_enabled() or is_plain() else x
 
 
 def _spread(keep: Tensor, x: Tensor) -> Tensor:
@@ -81,9 +91,9 @@ def _bits(keep: Tensor, x: Tensor) -> Tensor:
     return _spread(keep, x).to(_INTEGER_OF_BYTES[x.element_size()]).neg_()
 
 
-def logit_penalty(keep: Tensor, dtype: torch.dtype) -> Tensor:
-    """0 where `keep` and -inf elsewhere, as 1 - 1/keep: a masked fill is not vectorised."""
-    return keep.view(torch.uint8).to(dtype).reciprocal_().neg_().add_(1)
+def logit_penalty(keep: Tensor, like: Tensor) -> Tensor:
+    """0 where `keep` and -inf elsewhere."""
+    return torch.where(keep, like.new_zeros(()), -math.inf)
 
 
 def masked_softmax(logits: Tensor, keep: Tensor, dim: int) -> Tensor:
@@ -92,15 +102,8 @@ def masked_softmax(logits: Tensor, keep: Tensor, dim: int) -> Tensor:
         return logits.softmax(dim)
     occupied = any_kept(keep, dim).unsqueeze(dim)
     # An empty row stays unmasked, since a row of -inf gives NaN, and is zeroed afterwards.
-    weights = (logits + logit_penalty(keep | ~occupied, logits.dtype)).softmax(dim)
+    weights = (logits + logit_penalty(keep | ~occupied, logits)).softmax(dim)
     return weights if keeps_all(occupied) else weights * occupied.to(weights.dtype)
-
-
-def last_softmax(logits: Tensor, keep: Tensor) -> Tensor:
-    """A contiguous `masked_softmax` over the last axis. One too short for a vector goes first."""
-    dim = -1 if logits.shape[-1] >= VECTOR_LENGTH else 0
-    weights = masked_softmax(logits.movedim(-1, dim), keep.movedim(-1, dim), dim)
-    return weights.movedim(dim, -1).contiguous()
 
 
 class _ClearBits(torch.autograd.Function):
@@ -120,6 +123,6 @@ class _ClearBits(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        if torch.is_grad_enabled() or is_transformed(gradients[0]):
+        if torch.is_grad_enabled() or is_plain(gradients[0]):
             return torch.where(ctx.bits != 0, gradients[0], 0), None
         return _ClearBits.forward(gradients[0], ctx.bits), None

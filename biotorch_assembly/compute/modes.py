@@ -1,4 +1,4 @@
-"""The modes of torch that a call can run under, some of which rule out a kernel."""
+"""The modes of torch that a call can run under, and the sizes from which a faster route pays."""
 
 from contextlib import AbstractContextManager, nullcontext
 
@@ -7,15 +7,23 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.func import debug_unwrap
 
+ALL_SIZES_ARE_LARGE = False
+"""For tests: sends even the smallest tensors the way that large ones take."""
 
-def is_transformed(*tensors: Tensor | None) -> bool:
-    """Whether forward mode or `torch.func` follows any of them. These get torch's plain operators.
 
-    Such a tensor may hide that autograd tracks it, and a custom function's forward derivative
-    would silently count as a constant in a second one.
+def is_large(amount: int, threshold: int) -> bool:
+    return ALL_SIZES_ARE_LARGE or amount >= threshold
+
+
+def is_plain(*tensors: Tensor | None) -> bool:
+    """Whether only plain torch will do: no tiles, custom gradients or branches on values.
+
+    That holds while torch compiles or exports, and for a tensor that forward mode or `torch.func`
+    follows. Such a tensor may hide that autograd tracks it, and a custom function's forward
+    derivative would silently count as a constant in a second one.
     """
-    if forward_ad._current_level < 0 and not torch._C._are_functorch_transforms_active():
-        return False  # Asking each tensor would be a twentieth of a tiny call.
+    if torch.compiler.is_compiling():
+        return True
     for x in tensors:
         if x is None:
             continue

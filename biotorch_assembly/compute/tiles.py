@@ -1,15 +1,13 @@
 """Cutting tensors into tiles, and putting the tiles' results together."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import product
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from biotorch_assembly.compute.deferred import Piece, computed
 from biotorch_assembly.compute.heap import new_result
 from biotorch_assembly.compute.masking import any_kept
 
@@ -42,14 +40,6 @@ def real_lengths(axes: str, mask: Tensor) -> dict[str, int]:
         kept = any_kept(mask, *(other for other in range(mask.ndim) if other != dim))
         lengths[axis] = int(kept.nonzero()[-1]) + 1 if kept.any() else 1
     return lengths
-
-
-class Lookup(NamedTuple):
-    """An axis of which each tile reads only some positions, as attention does of its keys."""
-
-    axis: str
-    positions: Callable[[Box], Tensor]
-    """Those that a tile reads, each once and in order."""
 
 
 class Grid:
@@ -102,38 +92,29 @@ def _even_tiles(region: Box, positions: int) -> Iterator[Box]:
 
 
 class Result:
-    """A tensor that is filled piece by piece, and summed over the cut axes that it lacks."""
+    """A tensor that is filled piece by piece, and summed over the cut axes that it lacks.
 
-    def __init__(self, label: str, grid: Grid, spare: Tensor | None = None) -> None:
+    It overwrites `spare`, if there is one. Given a `total`, every piece is added to that.
+    """
+
+    def __init__(
+        self, label: str, grid: Grid, spare: Tensor | None = None, total: Tensor | None = None
+    ) -> None:
         self.label, self.grid, self.spare = label, grid, spare
-        self.tensor: Tensor | None = None
+        self.tensor, self.adds = total, total is not None
 
-    def put(self, box: Box, piece: Piece) -> None:
+    def put(self, box: Box, piece: Tensor) -> None:
         if self.tensor is None:
             self.tensor = self._new(piece)
         place = cut(self.tensor, self.label, box)
         is_later_term = any(part.start for axis, part in box.items() if axis not in self.label)
-        if is_later_term:
-            place.add_(computed(piece))
-        elif isinstance(piece, Tensor):
-            place.copy_(piece)
-        else:
-            piece.write(place)
+        (place.add_ if self.adds or is_later_term else place.copy_)(piece)
 
-    def add_at(self, box: Box, dim: int, positions: Tensor, piece: Tensor, whole: Tensor) -> None:
-        """Add a piece that covers only some positions of one axis of a tensor like `whole`."""
-        if self.tensor is None:
-            self.tensor = whole.new_zeros(whole.shape)
-        cut(self.tensor, self.label, box).index_add_(dim, positions, piece)
-
-    def _new(self, piece: Piece) -> Tensor:
+    def _new(self, piece: Tensor) -> Tensor:
         shape = list(piece.shape)
         for dim, axis in enumerate(self.label):
             shape[dim] = self.grid.lengths.get(axis, shape[dim])
-        if self.spare is not None and self.spare.numel() == math.prod(shape):
-            tensor = self.spare.view(shape).detach()
-        else:
-            tensor = new_result(piece if isinstance(piece, Tensor) else piece.like, shape)
+        tensor = new_result(piece, shape) if self.spare is None else self.spare.detach()
         for margin in self.grid.margins:
             if all(axis in self.label for axis in margin):
                 cut(tensor, self.label, margin).zero_()

@@ -4,6 +4,7 @@ op: transition
 activation: relu
 bias: true
 eps: 1.0e-5
+track: pair
 
 masks:
   pair_mask: auto
@@ -13,6 +14,7 @@ example:
   inputs: random
   weights: random
   batch: 1
+  sequences: 6
   residues: 12
   channels: 32
   hidden_channels: 64

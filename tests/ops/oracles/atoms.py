@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import torch
 
-from tests.ops.oracles.elementary import grid, normalised, rms, silu, softmax, weighted_sum
+from tests.ops.oracles.elementary import grid, normalised, reads, rms, silu, softmax, weighted_sum
 
 __all__ = [
     "atom_attention_layer",
@@ -29,6 +29,11 @@ def token_broadcast(t):
     return {"update": update, "usable": usable}
 
 
+def pooled_atoms(t, num_tokens):
+    return {"atom": t.valid & (t.atom_to_token >= 0) & (t.atom_to_token < (num_tokens or math.inf))}
+
+
+@reads(pooled_atoms)
 def token_pooling(t, num_tokens=None):
     owner = {atom: t.atom_to_token[atom].item() for atom in valid_atoms(t)}
     num_tokens = num_tokens or max([0, *owner.values()]) + 1
@@ -112,6 +117,12 @@ def atom_attention_layer(t, eps=1e-6, radius=-1):
     return {"hidden": hidden, "attention": attention}
 
 
+def usable_atoms(t, **_):
+    usable = token_broadcast(t)["usable"]
+    return dict.fromkeys(["atom", "condition", "rope_cos", "rope_sin"], usable)
+
+
+@reads(usable_atoms)
 def esmfold2_atom_attention_decoder(t, eps=1e-5, radius=-1):
     def with_atoms(atom):
         return SimpleNamespace(**vars(t) | {"atom": atom, "valid": tokens["usable"]})

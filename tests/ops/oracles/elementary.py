@@ -5,6 +5,25 @@ from itertools import product
 import torch
 
 
+def reads(included):
+    """`included(t, **options)` gives, for some activations, the positions that the oracle reads."""
+
+    def decorate(oracle):
+        oracle.included = included
+        return oracle
+
+    return decorate
+
+
+def unpadded(pair_mask):
+    """[B,N]. A residue is padding if its whole row and its whole column are False."""
+    return pair_mask.any(1) | pair_mask.any(2)
+
+
+def both(residues):
+    return residues[:, :, None] & residues[:, None]
+
+
 def grid(*lengths):
     return product(*map(range, lengths))
 

@@ -3,11 +3,25 @@ from itertools import product
 
 import torch
 
-from tests.ops.oracles.elementary import grid, normalised, softmax, weighted_sum
+from tests.ops.oracles.elementary import (
+    both,
+    grid,
+    normalised,
+    reads,
+    softmax,
+    unpadded,
+    weighted_sum,
+)
 
 __all__ = ["sequence_weighted_msa_attention"]
 
 
+def real_entries(t, **_):
+    entries = t.msa_mask & unpadded(t.pair_mask)[:, None]
+    return {"features": entries, "bias_features": both(entries.any(1))}
+
+
+@reads(real_entries)
 def sequence_weighted_msa_attention(t, eps=1e-5, sequence_dropout=0.0):
     batch, depth, length, heads = t.sequence_keep.shape
     msa_mask = getattr(t, "msa_mask", torch.ones(batch, depth, length, dtype=torch.bool))

@@ -2,7 +2,7 @@ import math
 
 import torch
 
-from tests.ops.oracles.elementary import grid, softmax, weighted_sum
+from tests.ops.oracles.elementary import both, grid, reads, softmax, unpadded, weighted_sum
 
 __all__ = [
     "fold_templates",
@@ -20,6 +20,12 @@ def occupied_pairs(t):
             yield (b, i, j), usable, [t.template[b, n, i, j] for n in usable]
 
 
+def usable_templates(t, **_):
+    usable = t.template_mask & t.pair_mask[:, None]
+    return {"template": usable, "query": usable.any(1)}
+
+
+@reads(usable_templates)
 def template_pair_cross_attention(t):
     _, heads, head_dim = t.w_q.shape
     update = t.query.new_zeros(t.query.shape)
@@ -35,6 +41,7 @@ def template_pair_cross_attention(t):
     return {"update": update, "weights": weights}
 
 
+@reads(usable_templates)
 def template_pair_attention(t, mode="attention", mean_eps=1e-7):
     if mode == "attention":
         return template_pair_cross_attention(t)
@@ -47,6 +54,7 @@ def template_pair_attention(t, mode="attention", mean_eps=1e-7):
     return {"update": update, "weights": weights}
 
 
+@reads(lambda t: {"template": t.template_mask & both(unpadded(t.pair_mask))[:, None]})
 def fold_templates(t):
     batch, templates, length, _, channels = t.template.shape
     pair = t.template.new_zeros(batch * templates, length, length, channels)
@@ -61,6 +69,7 @@ def fold_templates(t):
     return {"folded": pair, "folded_mask": mask, "live": live}
 
 
+@reads(lambda t: {"folded": t.template_mask.flatten(0, 1)})
 def unfold_templates(t):
     template = t.folded.new_zeros(*t.template_mask.shape, t.folded.shape[-1])
     for b, n, i, j in grid(*t.template_mask.shape):

@@ -4,7 +4,17 @@ from types import SimpleNamespace
 
 import torch
 
-from tests.ops.oracles.elementary import affine, normalised, silu, softmax, weighted_sum
+from tests.ops.oracles.elementary import (
+    affine,
+    both,
+    grid,
+    normalised,
+    reads,
+    silu,
+    softmax,
+    unpadded,
+    weighted_sum,
+)
 
 __all__ = ["outer_product_mean", "transition", "triangle_attention", "triangle_multiplication"]
 
@@ -69,16 +79,27 @@ def triangle_attention(t, node="starting", bias=True, eps=1e-5):
     return {"update": update, "attention": attention}
 
 
-def transition(t, activation="relu", bias=True, eps=1e-5):
-    update = t.pair.new_zeros(t.pair.shape)
-    for b, _, _, x in items(t, eps):
-        for pair in x:
-            up = affine(x[pair], t, "up", bias)
-            hidden = up.relu() if activation == "relu" else silu(x[pair] @ t.w_gate) * up
-            update[b, *pair] = affine(hidden, t, "out", bias)
+def real_positions(t, track, **_):
+    residues = unpadded(t.pair_mask)
+    if track == "pair":
+        return {"pair": both(residues)}
+    return {track: t.msa_mask & residues[:, None] if track == "msa" else t.residue_mask & residues}
+
+
+@reads(real_positions)
+def transition(t, activation="relu", bias=True, eps=1e-5, track="pair"):
+    given, real = getattr(t, track), real_positions(t, track)[track]
+    update = given.new_zeros(given.shape)
+    for position in grid(*real.shape):
+        if real[position]:
+            x = normalised(given[position], t.norm_scale, t.norm_bias, eps)
+            up = affine(x, t, "up", bias)
+            hidden = up.relu() if activation == "relu" else silu(x @ t.w_gate) * up
+            update[position] = affine(hidden, t, "out", bias)
     return {"update": update}
 
 
+@reads(lambda t, **_: real_positions(t, "msa"))
 def outer_product_mean(t, average="openfold", bias=True, eps=1e-5):
     update = t.msa.new_zeros(*t.pair_mask.shape, len(t.b_out))
     for b, mask in enumerate(t.pair_mask):

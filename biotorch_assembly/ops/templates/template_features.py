@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from biotorch_assembly.compute.masking import zero_excluded
-from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.compute.pointwise import per_position
 from biotorch_assembly.ops.declare.declaration import register_op
 from biotorch_assembly.ops.declare.signature import Spec, Tensors, signature
 from biotorch_assembly.ops.residues import BACKBONE, CA, CB, TEMPLATE_TYPES, C, N, known_types
@@ -78,29 +78,27 @@ def template_pair_features(
     def factors(own_types: int, other_types: int) -> Tensor:
         """One side's share of the channels that are a product of the two sides."""
         share = (channel == own_types + aatype[..., None]) | (channel == BOTH_BACKBONES)
-        share |= (channel >= other_types) & (channel < other_types + len(TEMPLATE_TYPES))
+        share = share | (channel >= other_types) & (channel < other_types + len(TEMPLATE_TYPES))
         share[..., BOTH_BETAS] = is_glycine | present[..., CB]
         return (share & usable[..., None]) + nothing
 
-    edges = torch.tensor(SQUARED_EDGES, dtype=torch.float64, device=aatype.device)
+    edges = torch.tensor(SQUARED_EDGES, dtype=torch.float64).to(aatype.device, non_blocking=True)
 
-    def describe(_: Tensors, both: Tensor, *sides: Tensor) -> Tensor:
-        factors_i, beta_i, atoms_i = (x[:, :, :, None] for x in sides[:3])
-        factors_j, beta_j, atoms_j = (x[:, :, None] for x in sides[3:])
+    def describe(_: Tensors, *sides: Tensor) -> Tensor:
+        factors_i, beta_i, atoms_i, factors_j, beta_j, atoms_j = sides
         features = factors_i * factors_j
         number, inside = _bin((beta_i - beta_j).square().sum(-1, keepdim=True), edges)
-        features.scatter_add_(-1, number, (inside & both[..., None]).to(features.dtype))
+        features.scatter_add_(-1, number, inside.to(features.dtype))
         if unit_vectors:
             offset = _unit(atoms_j[..., CA, :] - atoms_i[..., CA, :])
-            direction = (_frame(atoms_i) * offset[..., None, :]).sum(-1)
-            features[..., DIRECTION] = zero_excluded(direction, both)
+            features[..., DIRECTION] = (_frame(atoms_i) * offset[..., None, :]).sum(-1)
         return features
 
     both = usable[..., :, None] & usable[..., None, :]
     side_i = factors(TYPE_OF_I, TYPE_OF_J), beta.double(), atoms
     side_j = factors(TYPE_OF_J, TYPE_OF_I), *side_i[1:]
-    pattern = "btij, bti, bti, bti, btj, btj, btj -> btij"
-    return tiled(pattern, describe, {}, both, *side_i, *side_j, width=CHANNELS)[0]
+    sides = [x[:, :, :, None] for x in side_i] + [x[:, :, None] for x in side_j]
+    return per_position(describe, {}, both, *sides)[0]
 
 
 def _bin(x: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from biotorch_assembly.compute.masking import real_pairs, zero_over
-from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.compute.masking import real_pairs
+from biotorch_assembly.compute.pointwise import per_position
 from biotorch_assembly.ops.declare.declaration import register_op
 from biotorch_assembly.ops.declare.signature import Spec, Tensors, signature
-from biotorch_assembly.ops.pairs import pair_spec
+from biotorch_assembly.ops.pair.shared import pair_spec
 from biotorch_assembly.ops.residues import QUERY_TYPES, known_types
 
 
@@ -55,16 +55,10 @@ def sequence_pair_embedding(parameters: Tensors, masks: Tensors, structure: Tens
     right = embedding(1 + aatype, p["w_right"]) + p["b_right"]
     relative = p["w_relative"] + p["b_relative"] + p["recycle_norm_bias"] + p["b_recycle"]
 
-    def embed(
-        w: Tensors, real: Tensor, left: Tensor, right: Tensor, i: Tensor, j: Tensor
-    ) -> Tensor:
-        offset = (i[:, None] - j + len(relative) // 2).clamp_(0, len(relative) - 1)
-        query = (left[:, :, None] + right[:, None]).add_(embedding(offset, w["relative"]))
-        return zero_over(query, real)
+    def embed(w: Tensors, left: Tensor, right: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        offset = (i - j + len(relative) // 2).clamp(0, len(relative) - 1)
+        return (left + right).add_(embedding(offset, w["relative"]))
 
-    number = torch.arange(aatype.shape[1], device=aatype.device)
-    width = relative.shape[1]
-    pattern = "bij, bi, bj, i, j -> bij"
-    return tiled(
-        pattern, embed, {"relative": relative}, real, left, right, number, number, width=width
-    )[0]
+    number = torch.arange(aatype.shape[1], device=aatype.device)[None]
+    sides = left[:, :, None], right[:, None], number[:, :, None], number[:, None]
+    return per_position(embed, {"relative": relative}, real, *sides)[0]

@@ -1,6 +1,6 @@
 """Between atoms and the tokens that they belong to."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -9,7 +9,7 @@ from torch.nn.functional import embedding
 
 from biotorch_assembly.compute.masking import zero_excluded
 from biotorch_assembly.compute.products import linear
-from biotorch_assembly.ops.atom_layer import PUBLISHED, atom_spec
+from biotorch_assembly.ops.atoms.atom_layer import PUBLISHED, atom_spec
 from biotorch_assembly.ops.declare.declaration import register_op
 from biotorch_assembly.ops.declare.signature import Spec, Tensors, signature
 
@@ -85,19 +85,22 @@ def token_pooling(
     A token without atoms is zero. An index out of range excludes its atom.
     """
     valid, atom_to_token = masks["valid"], structure["atom_to_token"].long()
-    tokens = num_tokens or max(int((atom_to_token * valid).max()), 0) + 1
+    # Unlike int(), item() gives torch.compile a size that it can leave open.
+    tokens: Any = num_tokens or (atom_to_token * valid).max().clamp(min=0).item() + 1
     row, usable = _token_rows(atom_to_token, valid, tokens)
     projected = linear(zero_excluded(activations["atom"], usable), parameters["w_pool"]).relu_()
 
     def per_token(x: Tensor) -> Tensor:
-        total = x.new_zeros(len(x) * tokens, x.shape[-1])
+        total = x.new_zeros(x.shape[0] * tokens, x.shape[-1])
         if x.is_cpu:
             return total.index_add_(0, row.flatten(), x.flatten(0, 1))
         # On CUDA, index_add_ sums in a different order each time and index_put_ does not.
         return total.index_put_((row,), x, accumulate=True)
 
-    count = per_token(usable[..., None].to(projected.dtype)).view(-1, tokens, 1)
-    return per_token(projected).unflatten(0, (-1, tokens)) / count.clamp(min=1)
+    count = per_token(usable[..., None].to(projected.dtype))
+    return (per_token(projected) / count.clamp(min=1)).view(
+        row.shape[0], tokens, projected.shape[-1]
+    )
 
 
 def _token_rows(atom_to_token: Tensor, valid: Tensor, tokens: int) -> tuple[Tensor, Tensor]:

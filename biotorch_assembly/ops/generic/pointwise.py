@@ -1,15 +1,13 @@
 """Glue between steps: ops that treat each position alone, over any leading axes."""
 
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import threshold
 
-from biotorch_assembly.compute import norms, products
-from biotorch_assembly.compute.masking import zero_for_backward, zero_over
-from biotorch_assembly.compute.tiling import tiled
+from biotorch_assembly.compute import layers
+from biotorch_assembly.compute.pointwise import per_position
 from biotorch_assembly.ops.declare.declaration import register_op
 from biotorch_assembly.ops.declare.signature import Bias, Epsilon, Spec, Tensors, signature
 
@@ -39,12 +37,11 @@ def linear(
     """
 
     def project(w: Tensors, x: Tensor) -> Tensor:
-        x = products.linear(x, w["w"], w.get("b"))
+        x = layers.Linear(w["w"], w.get("b"))(x)
         # Unlike relu, threshold keeps its input for the gradient, so callers may edit the output.
         return threshold(x, 0, 0) if activation == "relu" else x
 
-    width = max(parameters["w"].shape)
-    return _per_position(project, parameters, activations["input"], masks["mask"], width)
+    return per_position(project, parameters, masks["mask"], activations["input"])[0]
 
 
 @register_op(
@@ -66,21 +63,6 @@ def layer_norm(
     """
 
     def normalise(w: Tensors, x: Tensor) -> Tensor:
-        return norms.layer_norm(x, w["norm_scale"], w["norm_bias"], eps)
+        return layers.layer_norm(x, w["norm_scale"], w["norm_bias"], eps)
 
-    x = activations["input"]
-    return _per_position(normalise, parameters, x, masks["mask"], x.shape[-1])
-
-
-def _per_position(
-    function: Callable[[Tensors, Tensor], Tensor],
-    parameters: Tensors,
-    x: Tensor,
-    mask: Tensor,
-    width: int,
-) -> Tensor:
-    def masked(w: Tensors, x: Tensor, mask: Tensor) -> Tensor:
-        return zero_over(function(w, zero_for_backward(x, mask)), mask)
-
-    axes = "abcdefgh"[: mask.ndim]
-    return tiled(f"{axes}, {axes} -> {axes}", masked, parameters, x, mask, width=width)[0]
+    return per_position(normalise, parameters, masks["mask"], activations["input"])[0]

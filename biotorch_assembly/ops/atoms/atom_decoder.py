@@ -2,11 +2,9 @@
 
 from torch import Tensor
 
-from biotorch_assembly.compute.deferred import Projection
-from biotorch_assembly.compute.masking import zero_for_backward
-from biotorch_assembly.compute.norms import layer_norm
-from biotorch_assembly.compute.tiling import tiled
-from biotorch_assembly.ops.atom_layer import (
+from biotorch_assembly.compute.layers import Linear, layer_norm
+from biotorch_assembly.compute.pointwise import per_position
+from biotorch_assembly.ops.atoms.atom_layer import (
     ATTENTION,
     EVEN_HEAD_DIM,
     LAYER,
@@ -17,7 +15,7 @@ from biotorch_assembly.ops.atom_layer import (
     apply_layer,
     atom_spec,
 )
-from biotorch_assembly.ops.atom_tokens import BROADCAST, TOKEN_SIZES, token_broadcast
+from biotorch_assembly.ops.atoms.atom_tokens import BROADCAST, TOKEN_SIZES, token_broadcast
 from biotorch_assembly.ops.declare.declaration import register_op
 from biotorch_assembly.ops.declare.signature import Epsilon, Tensors, signature
 
@@ -45,12 +43,10 @@ def atom_readout(
     It is zero at invalid atoms.
     """
 
-    def read_out(w: Tensors, atom: Tensor, valid: Tensor) -> Projection:
-        x = layer_norm(zero_for_backward(atom, valid), w["readout_scale"], w["readout_bias"], eps)
-        return Projection(x, w["w_readout"], keep=valid)
+    def read_out(w: Tensors, atom: Tensor) -> Tensor:
+        return Linear(w["w_readout"])(layer_norm(atom, w["readout_scale"], w["readout_bias"], eps))
 
-    atom, valid = activations["atom"], masks["valid"]
-    return tiled("ba, ba -> ba", read_out, parameters, atom, valid, width=atom.shape[-1])[0]
+    return per_position(read_out, parameters, masks["valid"], activations["atom"])[0]
 
 
 @register_op(

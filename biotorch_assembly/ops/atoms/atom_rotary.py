@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from biotorch_assembly.compute.masking import zero_excluded
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.ops.atom_layer import EVEN_HEAD_DIM, PUBLISHED, atom_spec
+from biotorch_assembly.ops.atoms.atom_layer import EVEN_HEAD_DIM, PUBLISHED, atom_spec
 from biotorch_assembly.ops.declare.declaration import register_op
 from biotorch_assembly.ops.declare.signature import Options, Spec, Tensors, signature
 
@@ -68,7 +68,10 @@ def atom_rotary(
     half = max(count, 1) if head_dim is None else head_dim // 2
 
     def frequencies(base: float, pairs: int) -> Tensor:
-        return position.new_tensor([base ** (-pair / pairs) for pair in range(pairs)])
+        each = torch.tensor(
+            [base ** (-pair / pairs) for pair in range(pairs)], dtype=position.dtype
+        )
+        return each.to(position.device, non_blocking=True)
 
     uid = structure["ref_space_uid"].to(position.dtype)
     spatial = (position[..., None] * frequencies(spatial_base, spatial_pairs)).flatten(2)

@@ -1,0 +1,1 @@
+"""Ops for a pair, an MSA or a single alike."""

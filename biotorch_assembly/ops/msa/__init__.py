@@ -1,0 +1,1 @@
+"""Ops that read an MSA."""
