@@ -6,12 +6,13 @@ from pathlib import Path
 
 import torch
 
+from biotorch_assembly.assembly.config.paths import with_paths
 from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.assembly.config.schema import RANDOM
 from biotorch_assembly.assembly.plan import Plan, input_headers, plan_run
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.digests import file_digest
-from biotorch_assembly.experiments.documents import Document, with_paths, without_keys
+from biotorch_assembly.experiments.documents import Document, without_keys
 from biotorch_assembly.experiments.manifest import recorded_config
 from biotorch_assembly.experiments.names import NAMES_KEY, Names
 from biotorch_assembly.experiments.recording import planned_step
@@ -59,6 +60,6 @@ def _write_inputs(folder: Path, plan: Plan, inputs: Tensors, names: Names) -> No
 def _plans_alike(plan: Plan, config: Document, folder: Path) -> bool:
     with suppress(AssemblyError):
         other = plan_run(load_config(with_paths(config, lambda name: str(folder / name))))
-        ours, theirs = (list(map(planned_step, each.program.calls)) for each in (plan, other))
+        ours, theirs = ([planned_step(n, each) for n in each.steps] for each in (plan, other))
         return ours == theirs
     return False

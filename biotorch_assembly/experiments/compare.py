@@ -31,7 +31,7 @@ class Difference:
     elements: int = 0
 
     def __str__(self) -> str:
-        parts = [self.mismatch] * bool(self.mismatch)
+        parts = [self.mismatch] if self.mismatch else []
         if self.differing:
             parts.append(
                 f"{self.differing:,} of {self.elements:,} values differ, by up to "
@@ -110,7 +110,9 @@ def difference(name: str, a: Tensor, b: Tensor, tolerance: float | None = None) 
     return Difference(
         name,
         acceptable=tolerance is not None and (not differing if is_exact else close),
-        mismatch=f"{dtype_name(a.dtype)} against {dtype_name(b.dtype)}" * (a.dtype != b.dtype),
+        mismatch=f"{dtype_name(a.dtype)} against {dtype_name(b.dtype)}"
+        if a.dtype != b.dtype
+        else "",
         max_error=largest,
         rms_error=math.sqrt(squares / max(len(a), 1)),
         worst_index=tuple(map(int, index)),
@@ -124,7 +126,8 @@ def changed_config(first: Document, second: Document) -> list[tuple[str, Any, An
     rows = changed_values(first, second)
 
     def compare_order(a: Document, b: Document, key: str) -> None:
-        ours, theirs = a.get("steps") or {}, b.get("steps") or {}
+        # An op may have an option named `steps`.
+        ours, theirs = ({} if "op" in step else step.get("steps") or {} for step in (a, b))
         shared = [name for name in ours if name in theirs]
         if shared != [name for name in theirs if name in ours]:
             rows.append((f"{key} (order)", ", ".join(ours), ", ".join(theirs)))

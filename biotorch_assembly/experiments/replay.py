@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from biotorch_assembly.assembly.config.paths import with_paths
 from biotorch_assembly.assembly.config.reader import load_config
 from biotorch_assembly.assembly.plan import Plan
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.bundle import CONFIG
 from biotorch_assembly.experiments.compare import Difference, changed_values, compare_tensors
 from biotorch_assembly.experiments.digests import file_digest
-from biotorch_assembly.experiments.documents import with_paths
 from biotorch_assembly.experiments.folder import BUNDLE
 from biotorch_assembly.experiments.manifest import recorded_environment
 from biotorch_assembly.experiments.recording import Progress, Recording, record
@@ -39,7 +39,8 @@ def replay(
     plan, recording = recompute(run, overrides, progress)
     now = recorded_environment(plan) | plan.config.settings.model_dump()
     # In the order in which the steps make them, so that the first to differ is nearest the cause.
-    order = {name: value.made_at for name, value in plan.program.outputs.items()}
+    made_at = {v: at for at, node in enumerate(plan.graph.nodes) for v in node.outputs.values()}
+    order = {name: made_at.get(value, -1) for name, value in plan.graph.outputs.items()}
     differences = compare_tensors(stored, recording.outputs, tolerance, [recording.real])
     return Replay(
         sorted(differences, key=lambda each: order.get(each.name, 0)),
