@@ -43,14 +43,14 @@ def real_lengths(axes: str, mask: Tensor) -> dict[str, int]:
 
 
 class Grid:
-    """The `tiles` that hold work, and the `margins` of padding at the ends of axes."""
+    """The `tiles` that hold work, and the `margins`: by items and axis, where padding starts."""
 
     def __init__(
         self, label: str, shape: torch.Size, positions: int, within: Mapping[str, Tensor]
     ) -> None:
         cuttable = {axis: shape[dim] for dim, axis in enumerate(label) if axis.islower()}
         self.lengths = dict(cuttable)
-        self.margins: list[Box] = []
+        self.margins: list[tuple[range, str, int]] = []
         regions: list[Box] = [{}]
         for axes, mask in within.items():
             self.lengths |= zip(axes, mask.shape, strict=True)
@@ -76,7 +76,7 @@ class Grid:
             for axis, end in real.items():
                 if end < self.lengths[axis]:
                     region[axis] = range(end)
-                    self.margins.append({BATCH: items, axis: range(end, self.lengths[axis])})
+                    self.margins.append((items, axis, end))
         return region
 
 
@@ -115,7 +115,7 @@ class Result:
         for dim, axis in enumerate(self.label):
             shape[dim] = self.grid.lengths.get(axis, shape[dim])
         tensor = new_result(piece, shape) if self.spare is None else self.spare.detach()
-        for margin in self.grid.margins:
-            if all(axis in self.label for axis in margin):
-                cut(tensor, self.label, margin).zero_()
+        for items, axis, end in self.grid.margins:
+            for dim in (dim for dim, own in enumerate(self.label) if own == axis):
+                cut(tensor, self.label, {BATCH: items}).narrow(dim, end, shape[dim] - end).zero_()
         return tensor

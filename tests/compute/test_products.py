@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from biotorch_assembly.compute import kernels, products
-from biotorch_assembly.compute.deferred import Projection
 from biotorch_assembly.compute.products import product
 from tests.compute.formulas import assert_same_function, normal
 from tests.ops.agreement import each_dtype
@@ -31,9 +30,6 @@ def test_linear_in_both_orders(shape, columns, with_bias, layout):
     tensors = normal(shape, (shape[-1], columns), (columns,), dtype=torch.float32)
     tensors = [layout(tensor, 0) for tensor in tensors[: 2 + with_bias]]
     assert_same_function(products.linear, formula, *tensors)
-    assert_same_function(
-        products.linear_channels_first, lambda *x: formula(*x).movedim(-1, 0), *tensors[:2]
-    )
 
 
 @each_dtype
@@ -69,15 +65,6 @@ def test_the_route_follows_the_cpu(cpu, vectors, libraries, expected, monkeypatc
     for library in (torch.backends.mkl, torch.backends.mkldnn):
         monkeypatch.setattr(library, "is_available", lambda: libraries)
     assert kernels.cpu_route.__wrapped__() == expected
-
-
-@pytest.mark.usefixtures("route")
-@pytest.mark.parametrize("columns", [slice(None), slice(2)], ids=["whole rows", "part of each row"])
-def test_a_projection_overwrites_whatever_its_destination_held(columns):
-    x, weight, bias = normal((3, 4, 5), (5, 2), (2,), dtype=torch.float32)
-    destination = torch.full((3, 4, 2), torch.nan)[:, columns]
-    Projection(x[:, columns], weight, bias).write(destination)
-    torch.testing.assert_close(destination, x[:, columns] @ weight + bias)
 
 
 @pytest.mark.usefixtures("route")

@@ -30,8 +30,7 @@ def test_tiles_add_up_to_the_whole(labels, equation, positions):
     def in_tiles(x, y):
         (result,) = tiled(
             f"bij, b.j -> {labels}",
-            lambda _, *tiles: whole(*tiles),
-            {},
+            whole,
             x,
             y,
             width=width_for(positions),
@@ -54,19 +53,17 @@ def test_tiles_add_up_to_the_whole(labels, equation, positions):
 def test_tiles_fit_the_budget_evenly_and_keep_inner_axes_whole(positions, at_least, shapes):
     seen = []
 
-    def record(_, tile):
+    def record(tile):
         seen.append(tile.shape)
         return tile
 
-    tiled("ij -> ij", record, {}, *normal((3, 7)), width=width_for(positions), at_least=at_least)
+    tiled("ij -> ij", record, *normal((3, 7)), width=width_for(positions), at_least=at_least)
     assert seen == shapes
 
 
 def test_a_position_wider_than_the_budget_is_a_tile_of_its_own():
     (x,) = normal((3, 2))
-    (lengths,) = tiled(
-        "i -> i", lambda _, t: torch.tensor([len(t)]), {}, x, width=tiling.CPU_TILE_BYTES
-    )
+    (lengths,) = tiled("i -> i", lambda t: torch.tensor([len(t)]), x, width=tiling.CPU_TILE_BYTES)
     assert lengths.tolist() == [1, 1, 1]
 
 
@@ -80,12 +77,30 @@ def test_padding_at_the_ends_of_axes_is_not_worked_on(positions, tracked, shapes
     keep[0, 3, 2] = keep[1, 1, 5] = True
     seen = []
 
-    def masked(_, x, keep):
+    def masked(x, keep):
         seen.append(x.shape)
         return x * keep
 
     x = normal(keep.shape)[0].requires_grad_(tracked)
     width = width_for(positions)
-    (result,) = tiled("bij, bij -> bij", masked, {}, x, keep, width=width, within={"bij": keep})
+    (result,) = tiled("bij, bij -> bij", masked, x, keep, width=width, within={"bij": keep})
     assert seen == shapes
     assert torch.equal(result, x * keep)
+
+
+def test_going_backward_a_tile_gets_only_the_rows_that_it_reads():
+    x, table = (x.requires_grad_() for x in normal((8,), (9,)))
+    lengths = []
+
+    def neighbours(x, own, table, held):
+        lengths.append(len(table))
+        return x * table[own - held[0] + 1]
+
+    def reads(box):
+        return {"k": range(box["i"].start + 1, box["i"].stop + 1)}
+
+    arguments = x, torch.arange(8), table, torch.arange(9)
+    (result,) = tiled("i, i, k, k -> i", neighbours, *arguments, width=width_for(2), reads=reads)
+    result.sum().backward()
+    assert lengths == [9] * 4 + [2] * 4
+    assert torch.equal(table.grad, torch.cat([x.new_zeros(1), x]))

@@ -61,6 +61,12 @@ def test_any_tile_size_with_any_tensors_tracked(op, data):
         assert_agree(evaluate(call, tracked=tracked), whole)
 
 
+def attention_results(mode):
+    signature = random_call(mode).signature
+    weights = [name for name, spec in signature.results.items() if spec.softmax is not None]
+    return weights if "w_q" in signature.inputs else []
+
+
 def directional(call, name):
     """The results' total, and a direction in which to change one tensor."""
 
@@ -170,7 +176,7 @@ def test_a_result_from_inference_may_take_a_tracked_residual(mode):
 
 
 @pytest.mark.parametrize("slots", ["window", "window with fillers", "scattered"])
-def test_a_tile_of_atoms_differentiates_only_the_keys_that_it_reads(slots):
+def test_tiles_of_atoms_that_each_read_some_of_the_keys(slots):
     atoms = 600
     call = random_call(first_mode("atom_attention_layer"), "padded", SIZES | {"A": atoms, "K": 3})
     call = call.with_options(radius=-1)
@@ -180,12 +186,31 @@ def test_a_tile_of_atoms_differentiates_only_the_keys_that_it_reads(slots):
         call = call.with_tensors(
             key_index=index * mask if "fillers" in slots else index, window_mask=mask
         )
-    expected, lengths, add_at = evaluate(call), [], tiles.Result.add_at
-
-    def counting(result, box, dim, positions, *others):
-        lengths.append(len(positions))
-        add_at(result, box, dim, positions, *others)
-
-    with tiles_of(30), patch.object(tiles.Result, "add_at", counting):
+    expected = evaluate(call)
+    with tiles_of(30):
         assert_agree(evaluate(call), expected)
-    assert 0 < max(lengths) <= 30 * 4
+
+
+@pytest.mark.parametrize(
+    ("masks", "positions"), [("ragged", 1000), ("trailing", 30), ("trailing", 2)]
+)
+@each_mode(lambda mode: attention_results(mode))
+def test_returned_attention_is_on_the_path_to_the_result(mode, masks, positions):
+    """The oracle's weights are off its path, so the chain rule stands in for it.
+
+    Through the weights alone, the result's gradient must reach a tensor that only scales logits.
+    """
+    call, expected = reference(mode, masks)
+    call = filled(call, math.nan).tracking(call.floats)
+    output = next(iter(call.signature.outputs))
+    with tiles_of(positions):
+        results = call.with_extras()
+        for name in attention_results(mode):
+            weights, cause = results[name], "w_sequence_q" if "sequence" in name else "w_q"
+            weights.retain_grad()
+            results[output].backward(cotangent(results[output]), retain_graph=True)
+            given, weights.grad = weights.grad.clone(), None
+            (found,) = torch.autograd.grad(weights, call.tensors[cause], given, retain_graph=True)
+            assert_agree({name: found}, {name: expected[output, cause]})
+            for result in results.values():
+                result.grad = None

@@ -91,16 +91,15 @@ def token_pooling(
     projected = linear(zero_excluded(activations["atom"], usable), parameters["w_pool"]).relu_()
 
     def per_token(x: Tensor) -> Tensor:
-        total = x.new_zeros(x.shape[0] * tokens, x.shape[-1])
+        shape = x.shape[0], tokens, x.shape[-1]
+        total = x.new_zeros(shape[0] * tokens, shape[2])
         if x.is_cpu:
-            return total.index_add_(0, row.flatten(), x.flatten(0, 1))
+            return total.index_add_(0, row.flatten(), x.flatten(0, 1)).view(shape)
         # On CUDA, index_add_ sums in a different order each time and index_put_ does not.
-        return total.index_put_((row,), x, accumulate=True)
+        return total.index_put_((row,), x, accumulate=True).view(shape)
 
     count = per_token(usable[..., None].to(projected.dtype))
-    return (per_token(projected) / count.clamp(min=1)).view(
-        row.shape[0], tokens, projected.shape[-1]
-    )
+    return per_token(projected) / count.clamp(min=1)
 
 
 def _token_rows(atom_to_token: Tensor, valid: Tensor, tokens: int) -> tuple[Tensor, Tensor]:
