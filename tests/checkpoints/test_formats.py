@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy
 import pytest
 import torch
-import zstandard
+from compression import zstd
 from omegaconf import OmegaConf
 from safetensors.torch import save_file
 
@@ -172,7 +172,7 @@ def record(scope, name, tensor):
     return lengths + b"".join(texts) + struct.pack(f"<{tensor.ndim}i", *tensor.shape) + data
 
 
-@pytest.mark.parametrize(("file", "pack"), [("af3.bin", bytes), ("a.bin.zst", zstandard.compress)])
+@pytest.mark.parametrize(("file", "pack"), [("af3.bin", bytes), ("a.bin.zst", zstd.compress)])
 def test_alphafold3_records(file, pack, tmp_path):
     ((key, weights),) = MEAN.weights.items()
     records = [

@@ -2,12 +2,12 @@
 
 import os
 import struct
+from compression import zstd
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
 import torch
-import zstandard
 from torch import Tensor
 
 from biotorch_assembly.files.formats import DTYPES_BY_NAME, Contents
@@ -36,7 +36,7 @@ def _records(file: Path, wanted: Collection[str]) -> Iterator[Record]:
     with file.open("rb") as raw:
         stream: IO[bytes] = raw
         if raw.peek().startswith(ZSTANDARD_MAGIC):
-            stream = zstandard.ZstdDecompressor().stream_reader(raw, read_across_frames=True)
+            stream = zstd.open(raw)
         while lengths := stream.read(LENGTHS.size):
             *texts, rank, size = LENGTHS.unpack(lengths)
             if size < 0 or not all(0 <= length <= MAX_LENGTH for length in (*texts, rank)):

@@ -29,7 +29,7 @@ def names_in(term: str) -> list[str]:
 def length_of(term: str, lengths: Mapping[str, int]) -> int:
     """The value of a term, given that of each name in it."""
     return sum(
-        math.prod(int(name) if name.isdigit() else lengths[name] for name in summand.split("*"))
+        math.prod([int(name) if name.isdigit() else lengths[name] for name in summand.split("*")])
         for summand in term.split("+")
     )
 
