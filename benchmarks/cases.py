@@ -275,7 +275,7 @@ class Case:
         lengths = [f"{axis}={length}" for axis, length in self.lengths.items()]
         return [self.name, *lengths, *filter(None, [self.edge])]
 
-    def resized(self, lengths: Mapping[str, int]) -> "Case":
+    def resized(self, lengths: Mapping[str, int]) -> Case:
         return replace(self, lengths={k: lengths.get(k, v) for k, v in self.lengths.items()})
 
 

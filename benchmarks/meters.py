@@ -10,20 +10,19 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import psutil
 import torch
 
-from biotorch_assembly.compute.heap import keep_freed_memory
+from biotorch_assembly.compute.allocator import keep_freed_memory
 from biotorch_assembly.compute.products import linear
 
-T = TypeVar("T")
 MAX_ROUNDS = 500
 USABLE_MEMORY = 0.9
 
 
-def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
+def in_new_process[T](function: Callable[..., T], *arguments: Any) -> T:
     """What earlier rows left on the heap would change how many pages a call must fault in.
 
     The process has the command line's allocator settings, for our side and the peers alike.
@@ -39,7 +38,7 @@ def limit_memory() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (_status("VmData") + room, hard))
 
 
-def timed(function: Callable[[], T]) -> tuple[T, float]:
+def timed[T](function: Callable[[], T]) -> tuple[T, float]:
     def now() -> float:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
@@ -49,7 +48,7 @@ def timed(function: Callable[[], T]) -> tuple[T, float]:
     return function(), now() - started
 
 
-def with_peak(function: Callable[[], T], device: str) -> tuple[T, int]:
+def with_peak[T](function: Callable[[], T], device: str) -> tuple[T, int]:
     """The result, and how many bytes above its start the call's memory rose."""
     gc.collect()
     if device != "cpu":

@@ -37,7 +37,7 @@ from biotorch_assembly.files.checkpoints.stored_options import has_saved_options
 from biotorch_assembly.files.tensors import new_file, write_tensors
 
 
-def assemble(config: ConfigSource, **overrides: Any) -> "Pipeline":
+def assemble(config: ConfigSource, **overrides: Any) -> Pipeline:
     """Build a model from a config file, the name of a shipped pipeline or op, or a mapping.
 
     Keyword arguments override the config as the command line does, as in

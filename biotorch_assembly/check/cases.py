@@ -62,15 +62,15 @@ class Case:
         of_a_run = {"round": self.round, "generator": generator(self.seed, "generator")}
         return {**self.options, **{name: of_a_run[name] for name in sorted(self.op.takes)}}
 
-    def changed(self, change: Callable[[str, Tensor], Tensor], *arguments: str) -> "Case":
+    def changed(self, change: Callable[[str, Tensor], Tensor], *arguments: str) -> Case:
         held = self.signature.held_by(*arguments)
         tensors = {name: change(name, x) if name in held else x for name, x in self.tensors.items()}
         return replace(self, tensors=tensors)
 
-    def scaled(self, name: str, factor: float) -> "Case":
+    def scaled(self, name: str, factor: float) -> Case:
         return self.changed(lambda n, x: _rounded(x * factor) if n == name else x, *FLOATS)
 
-    def plain(self, dtype: torch.dtype = torch.float64) -> "Case":
+    def plain(self, dtype: torch.dtype = torch.float64) -> Case:
         return replace(self, dtype=dtype, strides={})
 
     def arguments(self) -> dict[str, dict[str, Tensor]]:

@@ -59,7 +59,7 @@ def _setting(argument: str, keys: list[str], sweep: bool) -> Setting:
         if swept and not sweep:
             raise AssemblyError(f"{argument} is a sweep: add -m. For a list, write [a,b].")
         values = _choices(parsed, parser) if swept else [parsed.value()]
-    except (HydraException, IndexError, ArithmeticError, RecursionError):
+    except HydraException, IndexError, ArithmeticError, RecursionError:
         raise AssemblyError(
             f"Cannot read {argument}. Write key=value, key=[a,b] or key={{a:1,b:2}}, and put "
             "text with other signs in quotes that the shell leaves alone."

@@ -1,10 +1,8 @@
 """A sweep's jobs under one of Hydra's launchers, which sees only their numbers."""
 
-import os
 import pickle
 import re
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -14,6 +12,7 @@ from threading import Event, Thread
 import hydra
 import psutil
 import torch
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
@@ -21,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from biotorch_assembly.cli.arguments import literal, quoted
 from biotorch_assembly.cli.jobs import with_settings
 from biotorch_assembly.cli.tasks import Finished, Task
+from biotorch_assembly.compute.allocator import keep_freed_memory
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.experiments.folder import new_folder_name, replace_text
 from biotorch_assembly.experiments.machine import usable_cores
@@ -93,10 +93,9 @@ class Launcher:
         key = "launcher.n_jobs" if self.name == "joblib" else "sweeper.max_batch_size"
         return each or share, [f"hydra.{key}={workers}"]
 
-    def _submit(self, numbers: Sequence[int], queue: "_JobQueue", overrides: list[str]) -> str:
+    def _submit(self, numbers: Sequence[int], queue: _JobQueue, overrides: list[str]) -> str:
         """Returns what stopped the launcher, if anything did."""
         arguments = [
-            "--multirun",
             f"hydra.sweep.dir={quoted(literal(str(queue.path)))}",
             *overrides,
             *self.overrides,
@@ -104,8 +103,11 @@ class Launcher:
         ]
         before = set(psutil.Process().children())
         try:
-            with _as_hydra_command(arguments):
-                hydra.main(str(CONFIGS), "config", version_base="1.3")(queue.work)()
+            # Not hydra.main, whose argument parser fails on Python 3.14.
+            with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+                application = GlobalHydra.instance().hydra
+                assert application
+                application.multirun("config", queue.work, arguments)
         except Exception as error:
             if self.name == "submitit_local":  # It gives up while other jobs still run.
                 psutil.wait_procs(set(psutil.Process().children()) - before)
@@ -127,6 +129,7 @@ class _JobQueue:
         return pickle.loads((self.path / f"{number}.task").read_bytes())
 
     def work(self, composed: DictConfig) -> None:
+        keep_freed_memory()  # A worker is a process of its own.
         (self.path / f"{composed.job}.started").touch()
         self.end(composed.job, self.take(composed.job).attempt())
 
@@ -158,14 +161,3 @@ class _JobQueue:
             stop.set()
             watcher.join()
             collect()
-
-
-@contextmanager
-def _as_hydra_command(arguments: list[str]) -> Iterator[None]:
-    """`hydra.main` reads only `sys.argv`, and lets errors out only under HYDRA_FULL_ERROR."""
-    os.environ["HYDRA_FULL_ERROR"] = "1"
-    typed, sys.argv = sys.argv, [sys.argv[0], *arguments]
-    try:
-        yield
-    finally:
-        sys.argv = typed

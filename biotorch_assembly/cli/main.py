@@ -11,6 +11,7 @@ from importlib import import_module
 
 from biotorch_assembly import __version__
 from biotorch_assembly.cli.terminal import print_error
+from biotorch_assembly.compute.allocator import keep_freed_memory
 from biotorch_assembly.errors import AssemblyError, is_out_of_memory, suggest
 
 VERBS = ("plan", "list", "schema")
@@ -57,16 +58,9 @@ keys of a sweep, which resumes when it is run again into the same out:
 def main(argv: Sequence[str] | None = None) -> int:
     command = list(sys.argv[1:] if argv is None else argv)
     try:
-        if command and command[0] in COMMANDS:
-            with _loading_libraries():
-                module = import_module(f"{__package__}.commands.{command[0]}")
-            return module.main(command[1:])
-        parser = _parser()
-        options = parser.parse_intermixed_args(command)
-        if not options.words:
-            parser.print_help()
-            return 2
-        _dispatch(options, command)
+        code = _run(command)
+        sys.stdout.flush()
+        return code
     except BrokenPipeError:
         # The reader has seen enough, as `head` does. Python would flush into the pipe at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -81,6 +75,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _run(command: list[str]) -> int:
+    keep_freed_memory()
+    if command and command[0] in COMMANDS:
+        with _loading_libraries():
+            module = import_module(f"{__package__}.commands.{command[0]}")
+        return module.main(command[1:])
+    parser = _parser()
+    options = parser.parse_intermixed_args(command)
+    if not options.words:
+        parser.print_help()
+        return 2
+    _dispatch(options, command)
     return 0
 
 

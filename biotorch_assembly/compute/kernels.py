@@ -77,7 +77,7 @@ def cpu_product(left: Tensor, right: Tensor) -> Tensor:
     if suits_onednn(left, right):
         if left.ndim == 2:
             return onednn_linear(left, right)
-        each = list(map(onednn_linear, left.flatten(0, -3), right.flatten(0, -3)))
+        each = list(map(onednn_linear, left.flatten(0, -3), right.flatten(0, -3), strict=True))
         return (torch.stack(each) if each[1:] else each[0]).view(*left.shape[:-1], -1)
     is_long_sum = left.ndim == 2 and left.shape[1] >= 4 * len(left)
     if (

@@ -72,7 +72,7 @@ def slot_attention(
             route = (may_read and _near(index, allowed, q)) or _gathered(index, allowed)
 
         def weigh() -> Tensor:
-            each = map(route.weigh, q.unbind(2), k.unbind(2))
+            each = map(route.weigh, q.unbind(2), k.unbind(2), strict=True)
             return torch.stack([route.by_slot(weights) for weights in each], 1)
 
         def mix(weights: Tensor) -> Tensor:

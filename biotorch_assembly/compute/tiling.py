@@ -258,7 +258,7 @@ def _cropped(within: Mapping[str, Tensor], task: _Task, *tensors: Tensor) -> tup
     for axes, mask in within.items():
         real |= real_lengths(axes, mask)
         full |= zip(axes, mask.shape, strict=True)
-    tensors = tuple(map(partial(resized, lengths=real), tensors, task.labels))
+    tensors = tuple(map(partial(resized, lengths=real), tensors, task.labels, strict=True))
     results = tuple(resized(x, task.label(n), full) for n, x in enumerate(task.whole(*tensors)))
     return results + tensors if task.stage == "weigh" else results
 

@@ -1,6 +1,5 @@
 """Compute a stored run again, wherever its folder and files now are."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,8 +105,7 @@ def _places(recorded: Path, folder: Path) -> Iterator[Path]:
     folder = folder.resolve()
     roots = dict.fromkeys([folder, *folder.parents, Path.cwd(), ROOT])
     tails = (Path(*recorded.parts[start:]) for start in range(len(recorded.parts)))
-    # Unlike Path.exists, this does not raise in another user's folder.
-    return filter(os.path.exists, dict.fromkeys(root / tail for tail in tails for root in roots))
+    return filter(Path.exists, dict.fromkeys(root / tail for tail in tails for root in roots))
 
 
 def _changed(file: Path) -> AssemblyError:

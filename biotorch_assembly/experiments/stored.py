@@ -2,10 +2,12 @@
 
 import json
 import math
+import stat
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from pydantic import BaseModel, ValidationError
@@ -19,8 +21,6 @@ from biotorch_assembly.experiments.manifest import FORMAT_VERSION
 from biotorch_assembly.experiments.names import Names
 from biotorch_assembly.experiments.views import Axis
 from biotorch_assembly.files.tensors import read_headers, read_tensors
-
-Record = TypeVar("Record", bound=BaseModel)
 
 
 class FileRecord(BaseModel):
@@ -93,7 +93,7 @@ class TensorFile(Mapping[str, Tensor]):
         self.real = real
         """Of a run's outputs: the mask of each that has padding. None if that is not known."""
 
-    def loaded(self) -> "TensorFile":
+    def loaded(self) -> TensorFile:
         """Read whole, for use again and again, whatever becomes of the file."""
         self._loaded = dict(self)
         return self
@@ -143,7 +143,7 @@ class StoredRun:
 def open_run(path: Path) -> StoredRun:
     """A run's folder, or its manifest or outputs."""
     folder = path.parent if path.name in (MANIFEST, OUTPUTS) else path
-    if (folder / MANIFEST).is_file():
+    if stat.S_ISREG(_mode(folder / MANIFEST)):
         return StoredRun(folder, read_record(folder / MANIFEST, Manifest))
     if (folder / INCOMPLETE).exists():
         raise AssemblyError(f"The run in {folder} is still going or was killed: it has no result.")
@@ -160,10 +160,17 @@ def open_tensors(path: Path) -> TensorFile:
 
 
 def names_run(path: Path) -> bool:
-    return path.is_dir() or path.name == MANIFEST
+    return stat.S_ISDIR(_mode(path)) or path.name == MANIFEST
 
 
-def read_record(
+def _mode(path: Path) -> int:
+    """0 if nothing is there. Unlike `is_file`, this raises for a folder that is closed."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return path.stat().st_mode
+    return 0
+
+
+def read_record[Record: BaseModel](
     file: Path, model: type[Record], advice: str = "Restore it, or run again."
 ) -> Record:
     try:

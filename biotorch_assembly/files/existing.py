@@ -8,10 +8,9 @@ from biotorch_assembly.errors import AssemblyError
 
 
 def require_file(path: Path) -> None:
-    # Unlike Path's, these do not raise for a name that is too long or a folder that is closed.
-    if os.path.isfile(path):  # noqa: PTH113
+    if path.is_file():
         return
-    if os.path.exists(path):  # noqa: PTH110
+    if path.exists():
         raise AssemblyError(f"{path} is not a file. Name a file, such as one inside that folder.")
     neighbours = next(os.walk(path.parent), ("", [], []))[2]
     if "," in path.name:

@@ -58,7 +58,7 @@ class Header(NamedTuple):
     def label(self) -> str:
         return f"{self.name} in {self.source.name}" if self.source else self.name
 
-    def transformed(self, method: str, *arguments: Any) -> "Header":
+    def transformed(self, method: str, *arguments: Any) -> Header:
         stand_in = torch.empty((), dtype=torch.uint8, device="cpu").expand(self.shape)
         shape = tuple(getattr(stand_in, method)(*arguments).shape)
         return self._replace(shape=shape, transforms=(*self.transforms, (method, *arguments)))
@@ -195,7 +195,7 @@ def _format_of(file: Path) -> Iterator[ModuleType]:
     try:
         reader = import_module(f"{formats.__name__}.{_format_name(file)}")
         yield reader
-    except (AssemblyError, MemoryError):
+    except AssemblyError, MemoryError:
         raise
     except Exception as error:
         cause = getattr(error, "strerror", None) or _cause(error)

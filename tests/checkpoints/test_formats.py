@@ -5,16 +5,17 @@ import json
 import os
 import struct
 from argparse import Namespace
+from compression import zstd
 from pathlib import Path
 
 import numpy
 import pytest
 import torch
-from compression import zstd
 from omegaconf import OmegaConf
 from safetensors.torch import save_file
 
 from biotorch_assembly.files import tensors as tensor_files
+from biotorch_assembly.files.tensors import read_headers, read_tensors
 from tests.checkpoints.cases import CASES, Case
 from tests.helpers import assert_identical, assert_mentions, refusal
 
@@ -77,6 +78,23 @@ def test_numpy_arrays_in_a_pickle_count_as_tensors(run):
 
 def test_the_format_from_before_torch_1_6():
     EMBEDDER.assert_runs_from(saved(EMBEDDER.weights, _use_new_zipfile_serialization=False))
+
+
+def test_the_old_format_keeps_views_and_dtypes_and_refuses_code_and_cut_files(tmp_path):
+    base, file = torch.arange(24.0).view(4, 6), tmp_path / "old.pt"
+    tensors = {"view": base[1:, ::2].T, "base": torch.nn.Parameter(base), "empty": torch.empty(0)}
+    tensors |= {str(d): base.to(d) for d in (torch.bfloat16, torch.int8, torch.bool, torch.long)}
+    torch.save(
+        torch.nn.Linear(2, 3).state_dict() | tensors, file, _use_new_zipfile_serialization=False
+    )
+    headers = read_headers([file])
+    read = read_tensors([(headers[name], None) for name in tensors], torch.device("cpu"))
+    torch.testing.assert_close(list(read), list(tensors.values()), rtol=0, atol=0)
+
+    file.write_bytes(file.read_bytes()[:-3])
+    assert "ends within a tensor" in refusal(read_headers, [file])
+    torch.save({"w": base, "call": print}, file, _use_new_zipfile_serialization=False)
+    assert "print" in refusal(read_headers, [file])
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,6 @@ class Run(NamedTuple):
 def cli(tmp_path, monkeypatch, capsys):
     """Type a command in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
     return lambda *arguments: Outcome(main(arguments), *capsys.readouterr())
 
 

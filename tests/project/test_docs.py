@@ -18,7 +18,6 @@ PAGES = {
 def checkout(tmp_path, monkeypatch):
     """A folder with the examples."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
     (tmp_path / "examples").symlink_to(EXAMPLES)
 
 

@@ -30,14 +30,14 @@ class Layer:
         place = ".".join(map(str, (*self.place, *keys)))
         return ": ".join(filter(None, [str(self.file or ""), place]))
 
-    def without(self, keys: Collection[str]) -> "Layer":
+    def without(self, keys: Collection[str]) -> Layer:
         return replace(self, values={k: v for k, v in self.values.items() if k not in keys})
 
-    def without_steps(self) -> "Layer":
+    def without_steps(self) -> Layer:
         """A `steps` that is no mapping stays: it is an op's option, or a mistake."""
         return self.without(["steps"]) if isinstance(self.values.get("steps"), Mapping) else self
 
-    def for_op_that_reads(self, names: Collection[str]) -> "Layer":
+    def for_op_that_reads(self, names: Collection[str]) -> Layer:
         """After a swap, without the `read` and `masks` of tensors that only the old op had."""
         kept = {
             field: {name: value for name, value in entries.items() if name in names}
@@ -46,7 +46,7 @@ class Layer:
         }
         return replace(self, values={**self.values, **kept})
 
-    def with_shortcuts(self, shortcuts: Mapping[str, list[str]]) -> "Layer":
+    def with_shortcuts(self, shortcuts: Mapping[str, list[str]]) -> Layer:
         """With each shortcut moved to its steps, unless the layer sets it there too."""
         steps, keys = dict(self.steps), shortcuts.keys() & self.without_steps().values.keys()
         for key in keys:

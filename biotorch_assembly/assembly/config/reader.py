@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy
 import torch
@@ -44,7 +44,6 @@ MAX_STEPS = 10_000
 MODULE_ATTRIBUTES = ("training", "seed")
 
 ConfigSource = str | Path | Mapping[str, Any]
-Model = TypeVar("Model", bound=Strict)
 
 
 def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -174,7 +173,9 @@ class _Reader:
             return None
         return step and step.in_order()
 
-    def validated(self, model: type[Model], layers: list[Layer], top: bool) -> Model | None:
+    def validated[Model: Strict](
+        self, model: type[Model], layers: list[Layer], top: bool
+    ) -> Model | None:
         for layer in layers:
             for key in (key for key, value in layer.values.items() if value is None):
                 if key not in (*keys_of(model), *CHOICES, "steps"):

@@ -29,7 +29,7 @@ class Source(Strict):
     def tensor_name(self) -> str | None:
         return of if isinstance(of := getattr(self, "of", None), str) else None
 
-    def parts(self) -> Iterator["Source"]:
+    def parts(self) -> Iterator[Source]:
         """This source and all that it combines."""
         yield self
 
@@ -220,7 +220,7 @@ class Combined(Source):
     """True where all (`and`) or any (`or`) of the sources `of` are."""
 
     source: Literal["and", "or"]
-    of: Annotated[list["AnySource"], Field(min_length=1)]
+    of: Annotated[list[AnySource], Field(min_length=1)]
 
     def parts(self) -> Iterator[Source]:
         yield self
@@ -232,7 +232,7 @@ class Not(Source):
     """True where the source `of` is False."""
 
     source: Literal["not"]
-    of: "AnySource"
+    of: AnySource
 
     def parts(self) -> Iterator[Source]:
         yield self

@@ -23,7 +23,7 @@ class Step:
     key: str
     fields: StepFields
     op: Op | None
-    steps: Mapping[str, "Step"]
+    steps: Mapping[str, Step]
     chosen: frozenset[str] = frozenset()
     """The keys that the user set, where the others are defaults that a checkpoint may change."""
     implied: frozenset[str] = frozenset()
@@ -33,11 +33,11 @@ class Step:
     def published(self) -> str | None:
         return self.fields.published if isinstance(self.fields, PipelineFields) else None
 
-    def path_to(self, inner: "Step") -> str:
+    def path_to(self, inner: Step) -> str:
         """The path to a step within this one, without rounds, such as `trunk.tri_mul_in.`"""
         return "".join(f"{name}." for name in inner.key[len(self.key) :].split(".")[1::2])
 
-    def step_at(self, path: str) -> "Step | None":
+    def step_at(self, path: str) -> Step | None:
         """The inverse of `path_to`. None if that step is gone, or takes other parameters."""
         name, _, rest = path.partition(".")
         inner = self.steps.get(name)
@@ -62,7 +62,7 @@ class Step:
             return {"order": list(self.steps)}
         return {name: getattr(self.fields, name) for name in self.op.option_fields}
 
-    def in_order(self) -> "Step":
+    def in_order(self) -> Step:
         """The steps that `order` names take each other's places, and the others stay."""
         if not isinstance(self.fields, PipelineFields) or not self.fields.order:
             return self
@@ -71,7 +71,7 @@ class Step:
         names = [next(moved) if name in order else name for name in self.steps]
         return replace(self, steps={name: self.steps[name] for name in names})
 
-    def walk(self) -> Iterator["Step"]:
+    def walk(self) -> Iterator[Step]:
         yield self
         for step in self.steps.values():
             yield from step.walk()

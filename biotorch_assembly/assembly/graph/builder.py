@@ -18,10 +18,10 @@ class Place(NamedTuple):
     rounds: str = ""
     """The numbers in the path."""
 
-    def step(self, name: str) -> "Place":
+    def step(self, name: str) -> Place:
         return Place(join(self.path, name), join(self.role, name), self.rounds)
 
-    def round(self, number: int | None, count: int) -> "Place":
+    def round(self, number: int | None, count: int) -> Place:
         role = "*" if number and number < count - 1 else number
         return Place(join(self.path, number), join(self.role, role), join(self.rounds, number))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeGuard, TypeVar
+from typing import Any, NamedTuple, TypeGuard
 
 from biotorch_assembly.assembly.config.sources import All, Draw, Source, describe
 from biotorch_assembly.assembly.config.steps import Step
@@ -35,19 +35,19 @@ class Mask:
     """Those that the source names."""
     key: str = ""
     """The config key that set the source, if one did."""
-    within: "Mask | None" = None
+    within: Mask | None = None
     """The inputs' own mask, where the source may only switch entries off."""
-    inherited: "Mask | None" = None
+    inherited: Mask | None = None
     """What the mask would be without the source, where `auto` or padding needs that."""
     absent: bool = False
     own: bool = False
     """Set on one op among others, rather than on a pipeline."""
-    pair_mask: "Mask | None" = None
+    pair_mask: Mask | None = None
     """For an MSA's padding: the residues that this mask pads are padded columns too."""
-    padding_of: tuple["Mask", ...] = ()
+    padding_of: tuple[Mask, ...] = ()
     """In place of a source: True wherever one of these masks has a real position."""
 
-    def parts(self) -> Iterator["Mask"]:
+    def parts(self) -> Iterator[Mask]:
         """This mask and those that it builds on."""
         yield self
         for other in filter(None, [self.within, self.inherited, self.pair_mask, *self.padding_of]):
@@ -107,11 +107,8 @@ class GraphOp:
     takes_run: bool = False
 
 
-AnyOp = TypeVar("AnyOp", bound=StepOp | GraphOp, covariant=True)
-
-
 @dataclass(frozen=True, eq=False, slots=True)
-class Node(Generic[AnyOp]):
+class Node[AnyOp: StepOp | GraphOp]:
     path: str
     op: AnyOp
     options: Options

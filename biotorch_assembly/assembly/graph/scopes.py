@@ -38,7 +38,7 @@ class Inputs:
 class Scope:
     """What a step has written, over what it can read from the scope around it."""
 
-    around: "Scope | Inputs"
+    around: Scope | Inputs
     read: Mapping[str, str] = field(default_factory=dict)
     masks: Mapping[str, Source] = field(default_factory=dict)
     key: str = ""
@@ -48,7 +48,7 @@ class Scope:
     activations: dict[str, Value] = field(default_factory=dict)
     """Those that the steps within have read from outside."""
 
-    def outwards(self, name: str) -> Iterator[tuple["Scope", str]]:
+    def outwards(self, name: str) -> Iterator[tuple[Scope, str]]:
         """Each scope from this one outwards, with what the tensor is called there."""
         scope: Scope | Inputs = self
         while isinstance(scope, Scope):
@@ -70,7 +70,7 @@ class Scope:
                 return scope.written[known_as]
         return self.inputs.values.get(self.input_name(name))
 
-    def sources_of(self, name: str) -> list["ScopedSource"]:
+    def sources_of(self, name: str) -> list[ScopedSource]:
         """The sources that this scope and those around it give the mask, nearest first."""
         return [
             ScopedSource(source, scope, f"{scope.key}masks.{known_as}")

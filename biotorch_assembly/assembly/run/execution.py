@@ -34,7 +34,7 @@ class Run:
     modules: Mapping[str, Any] | None = None
     observed: Collection[str] = ()
     dropout_call: int = 0
-    wrapper: "Wrapper | None" = None
+    wrapper: Wrapper | None = None
 
     def execute(self, instructions: Sequence[Any], values: Values) -> None:
         for each in instructions:

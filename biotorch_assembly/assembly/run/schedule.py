@@ -21,7 +21,7 @@ class Instruction(NamedTuple):
 class Section(NamedTuple):
     """The instructions from a node that begins a section to its end, those two included."""
 
-    instructions: list["Instruction | Section"]
+    instructions: list[Instruction | Section]
     needs: tuple[Value, ...]
     """From before it."""
     gives: tuple[Value, ...]

@@ -21,7 +21,7 @@ class Round:
 
     number: int | None
     parameter_prefix: str
-    steps: Mapping[str, "Unrolled"]
+    steps: Mapping[str, Unrolled]
 
 
 @dataclass(frozen=True)

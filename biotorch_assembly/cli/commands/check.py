@@ -61,11 +61,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _show(verdict: "Verdict") -> None:
+def _show(verdict: Verdict) -> None:
     say(str(verdict), "red" if verdict.failure else None)
 
 
-def _show_costs(name: str, function: "Function", gradients: bool) -> int:
+def _show_costs(name: str, function: Function, gradients: bool) -> int:
     import torch
 
     from biotorch_assembly.check.cost import costs

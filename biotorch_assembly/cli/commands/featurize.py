@@ -62,7 +62,7 @@ def _file_and_chain(text: str) -> tuple[Path, str | None]:
     return path(file), chain
 
 
-def _report(target: "Target") -> None:
+def _report(target: Target) -> None:
     say(f"Query: {len(target.letters)} residues")
     rows = [
         (t.name, str(len(t.alignment.partners)), f"{t.identity:.1%}", f"{t.coverage:.1%}")

@@ -21,7 +21,7 @@ class Block:
     names: Names
     entry: Entry
     prefix: str
-    steps: dict[str, "Block"] = field(default_factory=dict)
+    steps: dict[str, Block] = field(default_factory=dict)
     sources: dict[str, re.Match[str]] = field(default_factory=dict)
 
     @property
@@ -38,17 +38,17 @@ class Block:
         choice = f"{'pipeline' if self.steps else 'op'}={self.entry.runs_as[0]}"
         return [choice, f"prefix={self.name}"] if self.name else [choice]
 
-    def holds(self, inner: "Block") -> bool:
+    def holds(self, inner: Block) -> bool:
         return inner is not self and inner.names is self.names and inner.needed <= self.needed
 
-    def walk(self, path: str = "") -> Iterator[tuple[str, "Block"]]:
+    def walk(self, path: str = "") -> Iterator[tuple[str, Block]]:
         """This block and all within it, each after the start of its parameters' names."""
         yield path, self
         for name, step in self.steps.items():
             yield from step.walk(f"{path}{name}.")
 
     @cached_property
-    def parts(self) -> dict[str, "Block"]:
+    def parts(self) -> dict[str, Block]:
         """The blocks of single ops."""
         return {path: block for path, block in self.walk() if not block.entry.steps}
 

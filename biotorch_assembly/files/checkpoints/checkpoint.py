@@ -37,7 +37,7 @@ class Checkpoint:
         return any(name.startswith(USUAL_KEYS) for name in self.headers)
 
     @cached_property
-    def weight_sets(self) -> dict[str, "Checkpoint"]:
+    def weight_sets(self) -> dict[str, Checkpoint]:
         """The copies of the model, if there are several. The one to predict with leads."""
         sets = {
             key: replace(self, headers=within_set(self.headers, key), weight_set=key)
@@ -48,7 +48,7 @@ class Checkpoint:
         preferred = {key for block in blocks for key in block.names.table.wrappers[:1]}
         return {key: sets[key] for key in sorted(sets, key=lambda key: key not in preferred)}
 
-    def one_set(self, prefix: str | None, key: str) -> tuple["Checkpoint", str | None, str]:
+    def one_set(self, prefix: str | None, key: str) -> tuple[Checkpoint, str | None, str]:
         """The copy that `prefix` names and the rest of that prefix, or the first with a note."""
         if found := named_set(prefix or "", self.weight_sets):
             return self.weight_sets[found[0]], found[1] or None, ""

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from biotorch_assembly.errors import AssemblyError
-from biotorch_assembly.files.formats import Contents
+from biotorch_assembly.files.formats import Contents, legacy_pickles
 from biotorch_assembly.files.state_dicts import contents_of, leaves
 
 NAME = "torch.save file that can be opened without running code"
@@ -94,13 +94,17 @@ def _load(file: Path, _version: tuple[int, ...]) -> dict[str, Any]:
             f"{file} was saved with pickle protocol {protocol}, which torch cannot open without "
             f"running code. {ADVICE} torch.save with its default protocol, 2, also serves."
         )
-    foreign = get_unsafe_globals_in_checkpoint(file) if zipped else []
+    saved = _load_archive(file) if zipped else legacy_pickles.load(file)
+    entries = leaves(saved) if isinstance(saved, dict) else ()
+    return {name: _decoded(value) for _, name, value in entries}
+
+
+def _load_archive(file: Path) -> Any:
+    foreign = get_unsafe_globals_in_checkpoint(file)
     stand_ins: Any = [(_InertArray if n.startswith("numpy.") else _Inert, n) for n in foreign]
     with safe_globals(stand_ins), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        saved = torch.load(file, map_location="cpu", weights_only=True, mmap=zipped)
-    entries = leaves(saved) if isinstance(saved, dict) else ()
-    return {name: _decoded(value) for _, name, value in entries}
+        return torch.load(file, map_location="cpu", weights_only=True, mmap=True)
 
 
 def _protocol(file: Path, zipped: bool) -> int:

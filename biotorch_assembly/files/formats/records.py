@@ -1,11 +1,11 @@
 """AlphaFold 3's .bin and .bin.zst: a run of records, each an array named `scope:name`."""
 
+import io
 import os
 import struct
-from compression import zstd
 from collections.abc import Collection, Iterator
+from compression import zstd
 from pathlib import Path
-from typing import IO
 
 import torch
 from torch import Tensor
@@ -34,7 +34,7 @@ def read(file: Path, names: Collection[str]) -> Iterator[tuple[str, Tensor]]:
 
 def _records(file: Path, wanted: Collection[str]) -> Iterator[Record]:
     with file.open("rb") as raw:
-        stream: IO[bytes] = raw
+        stream: io.BufferedIOBase = raw
         if raw.peek().startswith(ZSTANDARD_MAGIC):
             stream = zstd.open(raw)
         while lengths := stream.read(LENGTHS.size):

@@ -1,7 +1,7 @@
 """Which residue of a template stands for each residue of the query."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from biotite.sequence import ProteinSequence
 from biotite.sequence.align import SubstitutionMatrix, align_optimal
@@ -42,6 +42,7 @@ def align(query: str, template: str) -> Alignment:
         max_number=1,
     )
     partners = {i: j for i, j in best.trace.tolist() if i >= 0 and j >= 0}
+    assert best.score is not None
     chance = KARLIN_K * math.exp(-KARLIN_LAMBDA * best.score)
     return Alignment(partners, chance * len(query) * len(template))
 
@@ -49,6 +50,7 @@ def align(query: str, template: str) -> Alignment:
 def _scores() -> SubstitutionMatrix:
     """BLOSUM62 with unknown residues free, so that a missing loop cuts off no short end."""
     blosum = SubstitutionMatrix.std_protein_matrix()
-    alphabet, scores = blosum.get_alphabet1(), blosum.score_matrix().copy()
+    alphabet = blosum.get_alphabet1()
+    scores: Any = blosum.score_matrix().copy()
     scores[alphabet.encode(UNKNOWN)] = scores[:, alphabet.encode(UNKNOWN)] = 0
     return SubstitutionMatrix(alphabet, alphabet, scores)

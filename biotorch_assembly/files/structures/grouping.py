@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from biotite.structure.io.pdb.hybrid36 import decode_hybrid36
 from gemmi.cif import as_number
 
 from biotorch_assembly.files.structures.atoms import Atom
@@ -159,6 +158,7 @@ def _occupancy(atom: Atom) -> float:
 def _number(text: str) -> int:
     """0 if it cannot be read, such as `****`. Numbers only tell how many residues a gap skips."""
     if re.fullmatch("[A-Z][A-Z0-9]{3}|[a-z][a-z0-9]{3}", text):
-        return decode_hybrid36(text)
+        # Hybrid-36: A000 follows 9999, and a000 follows ZZZZ.
+        return int(text, 36) - int("A000", 36) + 10_000 + (26 * 36**3 if text.islower() else 0)
     digits = re.match(r"-?\d{1,9}", text)
     return int(digits[0]) if digits else 0

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import repeat
 from statistics import mode
 
 from gemmi import cif
@@ -133,7 +132,7 @@ def _atoms(site: Category, rows: Sequence[int]) -> list[Atom]:
         "insertion": site.values(rows, "pdbx_PDB_ins_code"),
         "listed_number": site.values(rows, "label_seq_id"),
         "section": site.values(rows, "label_asym_id"),
-        "segment": repeat(""),
+        "segment": [""] * len(rows),
         "entity": [entity or None for entity in site.values(rows, "label_entity_id")],
         "record": site.values(rows, "group_PDB"),
         "name": site.values(rows, *_either("atom_id")),
@@ -142,7 +141,7 @@ def _atoms(site: Category, rows: Sequence[int]) -> list[Atom]:
         **{axis: site.values(rows, f"Cartn_{axis}") for axis in "xyz"},
         "source": [f"row {row + 1} of atom_site" for row in rows],
     }
-    return list(map(Atom, *(fields[name] for name in Atom._fields)))
+    return list(map(Atom, *(fields[name] for name in Atom._fields), strict=True))
 
 
 def _sequences(table: Category) -> dict[str, dict[str, str]]:

@@ -17,7 +17,8 @@ def is_amino_acid(name: str) -> bool:
 
 @cache
 def atom_names_of(name: str) -> frozenset[str]:
-    return frozenset(get_from_ccd("chem_comp_atom", name, "atom_id").as_array().tolist())
+    atoms = get_from_ccd("chem_comp_atom", name, "atom_id")
+    return frozenset(() if atoms is None else atoms.as_array().tolist())
 
 
 @cache
@@ -26,4 +27,4 @@ def letter_of(name: str) -> str:
     if name in STANDARD:
         return STANDARD[name]
     parent = get_from_ccd("chem_comp", name, "mon_nstd_parent_comp_id")
-    return UNKNOWN if parent is None else STANDARD.get(parent.as_item().upper(), UNKNOWN)
+    return UNKNOWN if parent is None else STANDARD.get(str(parent.as_item()).upper(), UNKNOWN)

@@ -39,20 +39,20 @@ class Residue:
     def has_backbone(self) -> bool:
         return {"N", "CA", "C"} <= self.atoms.keys()
 
-    def is_bonded_to(self, following: "Residue") -> bool:
+    def is_bonded_to(self, following: Residue) -> bool:
         """Unreadable coordinates count as bonded, so that they are reported and part no chain."""
         for own, other, longest in ("C", "N", LONGEST_PEPTIDE_BOND), ("CA", "CA", LONGEST_CA_STEP):
             if own in self.atoms and other in following.atoms:
                 return not math.dist(self.atoms[own], following.atoms[other]) >= longest
         return False
 
-    def distance_to(self, other: "Residue") -> float:
+    def distance_to(self, other: Residue) -> float:
         """Between the CA atoms, or 0 if one is missing."""
         if "CA" in self.atoms and "CA" in other.atoms:
             return math.dist(self.atoms["CA"], other.atoms["CA"])
         return 0.0
 
-    def reaches(self, following: "Residue", missing: int) -> bool:
+    def reaches(self, following: Residue, missing: int) -> bool:
         """Whether that many unresolved residues could span the distance."""
         return self.distance_to(following) <= (missing + 1) * LONGEST_CA_STEP + SLACK
 

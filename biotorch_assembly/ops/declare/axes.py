@@ -47,7 +47,7 @@ class Axes:
         self.leading: list[str] | None = None
         self._even = even
 
-    def copy(self) -> "Axes":
+    def copy(self) -> Axes:
         copy = Axes(self._even)
         copy.known, copy.leading = dict(self.known), self.leading
         return copy

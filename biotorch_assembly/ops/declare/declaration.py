@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce, wraps
 from operator import or_
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
@@ -15,10 +15,7 @@ from biotorch_assembly.errors import AssemblyError, prefixed
 from biotorch_assembly.ops.declare.signature import ARGUMENT_KINDS, Options, Signature, Tensors
 from biotorch_assembly.ops.declare.validation import check_tensors
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
-REGISTERED: dict[str, "Op"] = {}
+REGISTERED: dict[str, Op] = {}
 RUN_ARGUMENTS = {"round": int, "generator": torch.Generator}
 """What a pipeline gives to a function that has an argument of this name and annotation."""
 
@@ -181,7 +178,7 @@ def _device(signature: Signature, tensors: Mapping[str, Tensors]) -> torch.devic
     return torch.device("cpu")
 
 
-def register_op(
+def register_op[**Arguments, Result](
     common: Signature,
     *,
     when: Mapping[tuple[str, object], Signature] | None = None,

@@ -61,7 +61,7 @@ class Spec:
     argument: str = ""
 
 
-def signature(**groups: Mapping[str, str | Spec]) -> "Signature":
+def signature(**groups: Mapping[str, str | Spec]) -> Signature:
     """Tensors by the argument that holds them, plus `outputs`, `extras` and `scratch`.
 
     The arguments are `activations`, `parameters`, `masks` and `structure`. `extras` are results
@@ -102,7 +102,7 @@ class Signature:
     extras: dict[str, Spec] = field(default_factory=dict)
     scratch: dict[str, Spec] = field(default_factory=dict)
 
-    def __or__(self, other: "Signature") -> "Signature":
+    def __or__(self, other: Signature) -> Signature:
         return Signature(
             self.inputs | other.inputs,
             self.outputs | other.outputs,
@@ -111,7 +111,7 @@ class Signature:
         )
 
     @property
-    def required(self) -> "Signature":
+    def required(self) -> Signature:
         """Without the optional masks."""
         return replace(self, inputs={n: s for n, s in self.inputs.items() if not s.optional})
 

@@ -80,10 +80,14 @@ def triangle_attention(t, node="starting", bias=True, eps=1e-5):
 
 
 def real_positions(t, track, **_):
-    residues = unpadded(t.pair_mask)
     if track == "pair":
-        return {"pair": both(residues)}
-    return {track: t.msa_mask & residues[:, None] if track == "msa" else t.residue_mask & residues}
+        return {"pair": both(unpadded(t.pair_mask))}
+    everywhere = torch.ones(getattr(t, track).shape[:-1], dtype=torch.bool)
+    real = getattr(t, "msa_mask" if track == "msa" else "residue_mask", everywhere)
+    if hasattr(t, "pair_mask"):
+        residues = unpadded(t.pair_mask)
+        real = real & (residues[:, None] if track == "msa" else residues)
+    return {track: real}
 
 
 @reads(real_positions)
