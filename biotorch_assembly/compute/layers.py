@@ -2,18 +2,31 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from biotorch_assembly.compute.in_place import multiply_over
 from biotorch_assembly.compute.masking import zero_for_backward, zero_over
-from biotorch_assembly.compute.modes import is_plain
+from biotorch_assembly.compute.modes import is_large, is_plain, is_tracked
 from biotorch_assembly.compute.products import LastProduct, linear
+
+# On less, the calls take longer than the passes that they save.
+ONE_PASS_MIN_ELEMENTS = 1 << 16
 
 
 def rms_norm(x: Tensor, eps: float) -> Tensor:
     """`x / sqrt(mean(x²) + eps)`."""
-    return functional.rms_norm(x, x.shape[-1:], eps=eps)
+    if (
+        not x.is_cpu
+        or is_plain(x)
+        or is_tracked(x)
+        or not is_large(x.numel(), ONE_PASS_MIN_ELEMENTS)
+    ):
+        return functional.rms_norm(x, x.shape[-1:], eps=eps)
+    # In half the passes of torch's CPU code.
+    squares = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square()
+    return x * squares.div_(x.shape[-1]).add_(eps).rsqrt_()
 
 
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float) -> Tensor:
@@ -55,6 +68,10 @@ class Linear(NamedTuple):
     def gating(self, x: Tensor, values: Tensor) -> Tensor:
         """`sigmoid(self(x)) · values`, where `values` may keep an axis of heads."""
         return multiply_over(self(x).sigmoid_().view(values.shape), values)
+
+    def swiglu(self, x: Tensor, gate: Linear) -> Tensor:
+        """`silu(gate(x)) · self(x)`."""
+        return multiply_over(self(x), functional.silu(gate(x), inplace=not torch.is_grad_enabled()))
 
     def last(self, x: Tensor, keep: Tensor) -> LastProduct:
         """As the end of a tile, and zero outside `keep`."""

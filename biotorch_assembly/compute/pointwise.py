@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from torch import Tensor
-from torch.nn.functional import silu
 
-from biotorch_assembly.compute.in_place import multiply_over
 from biotorch_assembly.compute.layers import Linear, Normalised
 from biotorch_assembly.compute.masking import zero_for_backward, zero_over
 from biotorch_assembly.compute.products import LastProduct
@@ -61,12 +59,7 @@ def feed_forward(x: Normalised, *, up: Linear, out: Linear, gate: Linear | None 
 
     def define(x: Normalised, up: Linear, out: Linear, gate: Linear | None) -> LastProduct:
         y = x.compute()
-        hidden = (
-            up(y).relu_() if gate is None else multiply_over(up(y), silu(gate(y), inplace=True))
-        )
-        return out.last(hidden, x.real)
+        return out.last(up(y).relu_() if gate is None else up.swiglu(y, gate), x.real)
 
-    axes, width = AXES[: x.real.ndim], max(up.weight.shape)
-    return tiled(f"{axes} -> {axes}", define, x, up, out, gate, width=width, within={axes: x.real})[
-        0
-    ]
+    axes, width, layers = AXES[: x.real.ndim], max(up.weight.shape), (up, out, gate)
+    return tiled(f"{axes} -> {axes}", define, x, *layers, width=width, within={axes: x.real})[0]

@@ -35,7 +35,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class LastProduct(NamedTuple):
-    """The product that ends a tile, left undone: the backward pass needs only its factors.
+    """The product that ends a tile, left undone.
+
+    Going forward it can be written straight into the result. The backward pass needs only its
+    factors.
 
     With `keep` it is `linear(left, right, bias)`, zero outside `keep`, and else a `product`.
     """
@@ -52,6 +55,26 @@ class LastProduct(NamedTuple):
             return product(self.left, self.right)
         result = zero_over(linear(self.left, self.right, self.bias), self.keep)
         return result.transpose(1, 2) if self.transposed else result
+
+    @property
+    def shape(self) -> list[int]:
+        shape = [*self.left.shape[:-1], self.right.shape[-1]]
+        return [shape[0], shape[2], shape[1], *shape[3:]] if self.transposed else shape
+
+    def write(self, place: Tensor) -> None:
+        """`place.copy_(self.compute())` with autograd off, if possible without the copy."""
+        left, right = self.left, self.right
+        is_direct = place.is_contiguous() and not self.transposed and right.ndim == 2
+        if not is_direct or kernels.prefers_onednn(left, right):
+            place.copy_(self.compute())
+        elif self.keep is None:
+            torch.matmul(left, right.expand(*left.shape[:-2], -1, -1), out=place)
+        else:
+            add_to_product(
+                torch.mm(left.flatten(0, -2), right, out=place.flatten(0, -2)), self.bias
+            )
+            if (masked := zero_over(place, self.keep)) is not place:
+                place.copy_(masked)
 
     def gradients(self, gradient: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each factor that autograd tracks, with its gradient."""

@@ -10,11 +10,19 @@ from torch.nn.functional import pad
 
 from biotorch_assembly.compute.heap import new_result
 from biotorch_assembly.compute.masking import any_kept
+from biotorch_assembly.compute.products import LastProduct
 
 BATCH = "b"
 
 Box = dict[str, range]
 """What a tile covers of each axis that it does not cover whole, by the axis's letter."""
+
+Piece = Tensor | LastProduct
+"""What a tile gives of a result."""
+
+
+def computed(piece: Piece) -> Tensor:
+    return piece if isinstance(piece, Tensor) else piece.compute()
 
 
 def cut(tensor: Tensor, label: str, box: Box) -> Tensor:
@@ -103,18 +111,24 @@ class Result:
         self.label, self.grid, self.spare = label, grid, spare
         self.tensor, self.adds = total, total is not None
 
-    def put(self, box: Box, piece: Tensor) -> None:
+    def put(self, box: Box, piece: Piece) -> None:
         if self.tensor is None:
-            self.tensor = self._new(piece)
+            self.tensor = self._new(
+                list(piece.shape), piece if isinstance(piece, Tensor) else piece.left
+            )
         place = cut(self.tensor, self.label, box)
         is_later_term = any(part.start for axis, part in box.items() if axis not in self.label)
-        (place.add_ if self.adds or is_later_term else place.copy_)(piece)
+        if self.adds or is_later_term:
+            place.add_(computed(piece))
+        elif isinstance(piece, Tensor):
+            place.copy_(piece)
+        else:
+            piece.write(place)
 
-    def _new(self, piece: Tensor) -> Tensor:
-        shape = list(piece.shape)
+    def _new(self, shape: list[int], like: Tensor) -> Tensor:
         for dim, axis in enumerate(self.label):
             shape[dim] = self.grid.lengths.get(axis, shape[dim])
-        tensor = new_result(piece, shape) if self.spare is None else self.spare.detach()
+        tensor = new_result(like, shape) if self.spare is None else self.spare.detach()
         for items, axis, end in self.grid.margins:
             for dim in (dim for dim, own in enumerate(self.label) if own == axis):
                 cut(tensor, self.label, {BATCH: items}).narrow(dim, end, shape[dim] - end).zero_()

@@ -17,7 +17,16 @@ from biotorch_assembly.compute.heap import warm_heap
 from biotorch_assembly.compute.layers import Normalised
 from biotorch_assembly.compute.modes import is_plain, is_tracked, without_autocast
 from biotorch_assembly.compute.products import LastProduct
-from biotorch_assembly.compute.tiles import Box, Grid, Result, cut, real_lengths, resized
+from biotorch_assembly.compute.tiles import (
+    Box,
+    Grid,
+    Piece,
+    Result,
+    computed,
+    cut,
+    real_lengths,
+    resized,
+)
 
 # The size of a tile's widest temporary. Fixed, so that results never depend on timing or load.
 # From 32 MiB, glibc would map and fault in each temporary anew.
@@ -27,8 +36,6 @@ GPU_TILE_BYTES = 256 << 20
 MIN_RECOMPUTED_TILES = 4
 # In less than this share of a tile, finding the padding takes as long as working through it.
 MIN_CROPPED_TILES = 0.25
-
-Piece = Tensor | LastProduct
 
 
 class Stages(NamedTuple):
@@ -142,12 +149,8 @@ def _pieces(found: Piece | Sequence[Piece] | Stages) -> Sequence[Piece]:
     return [found] if isinstance(found, (Tensor, LastProduct)) else found
 
 
-def _computed(piece: Piece) -> Tensor:
-    return piece if isinstance(piece, Tensor) else piece.compute()
-
-
 def _whole(pieces: Sequence[Piece]) -> tuple[Tensor, ...]:
-    return tuple(_computed(piece).contiguous() for piece in pieces)
+    return tuple(computed(piece).contiguous() for piece in pieces)
 
 
 def _ends_in_true(mask: Tensor) -> bool:
@@ -187,7 +190,7 @@ class _Task:
         for box in grid.tiles:
             for n, piece in enumerate(self.pieces(self._cut(tensors, box))):
                 result = results.setdefault(n, Result(self.label(n), grid, None if n else spare))
-                result.put(box, _computed(piece))
+                result.put(box, piece)
             del piece  # The next tile can then have its memory, which is still in the cache.
         return tuple(result.tensor for result in results.values() if result.tensor is not None)
 

@@ -109,7 +109,7 @@ def apply_layer(
         gated = Linear(w["w_value_gate"]).gating(y, mixed).flatten(2)
         x = torch.addcmul(atom, gate1, Linear(w["w_attention_out"])(gated))
         z = modulate(x, shift2, scale2)
-        swiglu = silu(Linear(w["w_ff_gate"])(z)) * Linear(w["w_ff_up"])(z)
+        swiglu = Linear(w["w_ff_up"]).swiglu(z, gate=Linear(w["w_ff_gate"]))
         return torch.addcmul(x, gate2, Linear(w["w_ff_out"])(swiglu))
 
     w = {name: parameters[name] for name in LAYER.held_by("parameters")}
