@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from biotorch_assembly.ops.declare.signature import Spec as Spec
     from biotorch_assembly.ops.declare.signature import signature as signature
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Names load on first use, so that `--help` needs no torch and an op needs no config machinery.
 _HOMES = {

@@ -1,4 +1,4 @@
-"""Projections and norms over the channels, and how an op hands them to a larger primitive."""
+"""Projections and norms in the form in which an op hands them to a primitive."""
 
 from typing import NamedTuple
 
@@ -8,34 +8,8 @@ from torch.nn import functional
 
 from biotorch_assembly.compute.in_place import multiply_over
 from biotorch_assembly.compute.masking import zero_for_backward, zero_over
-from biotorch_assembly.compute.modes import is_large, is_plain, is_tracked
+from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import LastProduct, linear
-
-# On less, the calls take longer than the passes that they save.
-ONE_PASS_MIN_ELEMENTS = 1 << 16
-
-
-def rms_norm(x: Tensor, eps: float) -> Tensor:
-    """`x / sqrt(mean(x²) + eps)`."""
-    if (
-        not x.is_cpu
-        or is_plain(x)
-        or is_tracked(x)
-        or not is_large(x.numel(), ONE_PASS_MIN_ELEMENTS)
-    ):
-        return functional.rms_norm(x, x.shape[-1:], eps=eps)
-    # In half the passes of torch's CPU code.
-    squares = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square()
-    return x * squares.div_(x.shape[-1]).add_(eps).rsqrt_()
-
-
-def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float) -> Tensor:
-    """`(x - mean) / sqrt(variance + eps) * scale + bias`, with the population variance."""
-    # Torch's kernel gets derivatives of a forward derivative wrong, and one channel's gradient,
-    # which is 0, as noise.
-    if x.shape[-1] == 1 or is_plain(x, scale, bias):
-        return rms_norm(x - x.mean(-1, keepdim=True), eps) * scale + bias
-    return functional.layer_norm(x, x.shape[-1:], scale, bias, eps)
 
 
 class Normalised(NamedTuple):

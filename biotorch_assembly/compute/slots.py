@@ -36,6 +36,7 @@ def slot_attention(
     valid: Tensor,
     radius: int,
     keep_weights: bool,
+    on_path: bool,
 ) -> tuple[Tensor, ...]:
     """`mixed` [B,A,H,D] and, if kept, `weights` [B,H,A,K], from finite q, k and v [B,A,H,D].
 
@@ -43,7 +44,8 @@ def slot_attention(
         mixed[a,h]   = Σ_slot weights[h,a,slot] · v[index[a,slot],h]
 
     A slot is allowed if `mask` keeps it, its index is in range and within `radius` (unless that is
-    negative), and both positions are `valid`. Slots may be in any order and repeat.
+    negative), and both positions are `valid`. Slots may be in any order and repeat. With
+    `on_path`, the gradient of `mixed` passes through the returned weights, which takes longer.
     """
     _, length, heads, head_dim = q.shape
     index, slots = index.long(), index.shape[2]
@@ -60,7 +62,7 @@ def slot_attention(
     else:
         allowed &= torch.arange(start, start + slots, device=q.device).abs() <= reach
         allowed &= _stretch(valid, start, length + slots - 1).unfold(1, slots, 1)
-    is_staged = keep_weights and (is_plain(q, k, v) or is_tracked(q, k, v))
+    is_staged = keep_weights and on_path and (is_plain(q, k, v) or is_tracked(q, k, v))
 
     def define(*tile: Tensor) -> Stages | list[Tensor]:
         q, index, allowed, queries, k, v, keys = tile

@@ -19,7 +19,15 @@ VECTOR_LENGTH = 16
 
 
 def few_key_attention(
-    query: Tensor, stack: Tensor, usable: Tensor, *, q: Tensor, k: Tensor, v: Tensor, out: Linear
+    query: Tensor,
+    stack: Tensor,
+    usable: Tensor,
+    *,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Linear,
+    on_path: bool,
 ) -> tuple[Tensor, ...]:
     """The `update` and the `weights` [B,N,N,H,T], both zero at a pair without a usable entry.
 
@@ -27,7 +35,8 @@ def few_key_attention(
         update     = out(Σ_t weights[h,t] · stack[t]·v[:,h])
 
     The stack is never projected: `k` moves to the query and `v` comes after the sum, so the
-    arithmetic hardly grows with T.
+    arithmetic hardly grows with T. With `on_path`, the update's gradient passes through the
+    returned weights, which takes a second pass over the stack.
     """
     channels, heads, head_dim = k.shape
 
@@ -62,7 +71,7 @@ def few_key_attention(
         *(query, stack, usable, *folded, out),
         width=max(channels * max(heads, stack.shape[1] // 2), *folded[0].shape),
         within={"bTij": usable},
-        staged=True,
+        staged=on_path,
     )
 
 

@@ -79,7 +79,8 @@ def tiled(
         spare: A temporary of the first result's shape that it may overwrite, if autograd is off.
         reads: What a tile reads of an axis that is not cut. The backward pass narrows the arguments
             to that, or each tile would give them a gradient of their whole size.
-        staged: `function` returns `Stages`, and the results are the mix and the weights.
+        staged: Where `function` returns `Stages`, the results are the mix and the weights. With
+            this, the mix is computed from the returned weights at any size.
     """
     if torch.compiler.is_compiling():
         return _whole(_pieces(function(*arguments)))

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn.functional import channel_shuffle
 
-from biotorch_assembly.compute.layers import Linear, Normalised, layer_norm
+from biotorch_assembly.compute.layers import Linear, Normalised
 from biotorch_assembly.compute.masking import zero_over
 from biotorch_assembly.compute.modes import is_large, is_plain
+from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import LastProduct
 from biotorch_assembly.compute.tiling import tiled
 

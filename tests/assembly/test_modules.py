@@ -117,6 +117,12 @@ def test_a_hook_that_returns_something_else_is_refused(model, tensors, path, wro
     assert_mentions(refusal(model, tensors), path, "hook", "dict")
 
 
+@pytest.mark.parametrize("wrong", [lambda x: x, lambda x: {"other": x}])
+def test_a_pre_hook_that_returns_something_else_is_refused(model, tensors, wrong):
+    model.get_submodule(STEP).register_forward_pre_hook(lambda *_: wrong(tensors["pair"]))
+    assert_mentions(refusal(model, tensors), "pre-hook", "dict of pair, pair_mask")
+
+
 @pytest.mark.parametrize(("config", "path"), [("pair_trunk", "0.transition"), ("transition", "")])
 def test_prune(config, path):
     model = random_model(config)

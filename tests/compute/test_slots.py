@@ -28,8 +28,8 @@ PATTERNS = {
 
 @pytest.mark.parametrize("length", [1, BLOCK_QUERIES, 2 * BLOCK_QUERIES + 5])
 @pytest.mark.parametrize("pattern", PATTERNS)
-@pytest.mark.parametrize("keep_weights", [False, True])
-def test_attention_is_that_over_gathered_keys(pattern, length, keep_weights):
+@pytest.mark.parametrize(("keep_weights", "on_path"), [(False, False), (True, False), (True, True)])
+def test_attention_is_that_over_gathered_keys(pattern, length, keep_weights, on_path):
     index = PATTERNS[pattern](length)
     mask = torch.arange(index.numel()).view(index.shape) % 4 > 0
     mask[:, 1::5] = False
@@ -47,6 +47,6 @@ def test_attention_is_that_over_gathered_keys(pattern, length, keep_weights):
 
     def ours(*qkv):
         slots = {"index": index, "mask": mask, "valid": valid, "radius": -1}
-        return joined(*slot_attention(*qkv, **slots, keep_weights=keep_weights))
+        return joined(*slot_attention(*qkv, **slots, keep_weights=keep_weights, on_path=on_path))
 
     assert_same_function(ours, formula, *normal(*[(BATCH, length, HEADS, WIDTH)] * 3))

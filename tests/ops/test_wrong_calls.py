@@ -118,7 +118,7 @@ def test_odd_rotary_width(mode):
 def test_option_out_of_range(mode):
     call = random_call(mode)
     for name in call.options:
-        values = ["median"] if name in mode.choices else WRONG_NUMBERS[name]
+        values = ["median"] if name in mode.choices else WRONG_NUMBERS.get(name, [])
         for value in [*values, math.nan, math.inf]:
             assert_refused(call.with_options(**{name: value}), name, value)
 

@@ -18,7 +18,9 @@ from biotorch_assembly.ops.declare.axes import sizes_of
 from biotorch_assembly.ops.declare.declaration import Op
 from biotorch_assembly.ops.declare.signature import Options, Tensors
 
-Values = dict[Value, Tensor]
+type Values = dict[Value, Tensor]
+type Wrapper = Callable[[Run, Node, Tensors], Tensors]
+"""Stands in for `Run.apply`, to watch what each node takes and gives. It must keep no float."""
 
 
 @dataclass
@@ -168,10 +170,6 @@ class Run:
         tensors = {name: own[value] for name, value in begin.inputs.items()}
         replace(end.inputs, self.modules[begin.path](tensors, steps=steps))
         return {value: own[value] for value in gives if value in own}
-
-
-Wrapper = Callable[[Run, Node, Tensors], Tensors]
-"""Stands in for `Run.apply`, to watch what each node takes and gives. It must keep no float."""
 
 
 def run_op(

@@ -1,6 +1,6 @@
 """The submodules of a pipeline."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from biotorch_assembly.assembly.graph.nodes import steps_of
 from biotorch_assembly.assembly.plan import Sized
 from biotorch_assembly.assembly.run.execution import run_op
 from biotorch_assembly.assembly.weights.saved_options import keep_options
-from biotorch_assembly.errors import AssemblyError
+from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.ops.declare.axes import names_in
 from biotorch_assembly.ops.declare.declaration import Op
 from biotorch_assembly.ops.declare.signature import Options, Tensors
@@ -46,7 +46,14 @@ class OpModule(nn.Module):
 
         `wanted` names the results, and `options` replace the step's own.
         """
-        return run_op(self, self._op, tensors, wanted, {**self._options, **options})
+        options = {**self._options, **options}
+        needed = self._op.signature(options).held_by("activations", "masks", "structure")
+        if not isinstance(tensors, Mapping) or any(name not in tensors for name in needed):
+            raise AssemblyError(
+                f"{self._op.name} takes one dict of {listing(needed, most=12)}. A pre-hook returns "
+                "None, or such a dict."
+            )
+        return run_op(self, self._op, tensors, wanted, options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_op": self._op.name}

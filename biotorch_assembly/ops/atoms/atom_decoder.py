@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from biotorch_assembly.compute.layers import Linear, layer_norm
+from biotorch_assembly.compute.layers import Linear
+from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.pointwise import per_position
 from biotorch_assembly.ops.atoms.atom_layer import (
     ATTENTION,
@@ -49,6 +50,23 @@ def atom_readout(
     return per_position(read_out, parameters, masks["valid"], activations["atom"])[0]
 
 
+def _decode(
+    activations: Tensors,
+    parameters: Tensors,
+    masks: Tensors,
+    structure: Tensors,
+    eps: float,
+    radius: int,
+    on_path: bool = True,
+) -> dict[str, Tensor]:
+    update, usable = token_broadcast(activations, parameters, masks, structure)
+    activations = {**activations, "atom": activations["atom"] + update}
+    masks = {**masks, "valid": usable}
+    layer = apply_layer(activations, parameters, masks, structure, eps, radius, on_path=on_path)
+    position_update = atom_readout({"atom": layer["hidden"]}, parameters, masks, eps)
+    return {**layer, "position_update": position_update}
+
+
 @register_op(
     LAYER
     | BROADCAST
@@ -57,6 +75,7 @@ def atom_readout(
     sizes=LAYER_SIZES | TOKEN_SIZES,
     even=EVEN_HEAD_DIM,
     source="ESMFold2, the atom decoder with one layer",
+    with_extras=_decode,
     published=PUBLISHED,
     logits=LOGITS,
 )
@@ -77,9 +96,4 @@ def esmfold2_atom_attention_decoder(
     One `eps` serves every norm. An unusable atom's three outputs are zero. A usable atom with no
     allowed slot has zero attention and still goes through the transition and the readout.
     """
-    update, usable = token_broadcast(activations, parameters, masks, structure)
-    activations = {**activations, "atom": activations["atom"] + update}
-    masks = {**masks, "valid": usable}
-    layer = apply_layer(activations, parameters, masks, structure, eps, radius)
-    position_update = atom_readout({"atom": layer["hidden"]}, parameters, masks, eps)
-    return {**layer, "position_update": position_update}
+    return _decode(activations, parameters, masks, structure, eps, radius, on_path=False)

@@ -7,7 +7,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import silu
 
-from biotorch_assembly.compute.layers import Linear, rms_norm
+from biotorch_assembly.compute.layers import Linear
+from biotorch_assembly.compute.norms import rms_norm
 from biotorch_assembly.compute.pointwise import per_position
 from biotorch_assembly.compute.slots import slot_attention
 from biotorch_assembly.ops.declare.declaration import register_op
@@ -82,6 +83,7 @@ def apply_layer(
     eps: float,
     radius: int,
     keep_weights: bool = True,
+    on_path: bool = True,
 ) -> Tensors:
     """The layer's `hidden` and, if kept, its `attention`."""
     channels, _, head_dim = parameters["w_q"].shape
@@ -125,6 +127,7 @@ def apply_layer(
         valid=valid,
         radius=radius,
         keep_weights=keep_weights,
+        on_path=on_path,
     )
     del qkv
     (hidden,) = per_position(after, w, valid, *inputs, y, mixed)

@@ -151,7 +151,10 @@ class Op:
             argument: {name: tensors[name] for name in signature.held_by(argument)}
             for argument in self.arguments
         }
-        extras = any(name in wanted for name in signature.extras)
+        extras = any(
+            name in wanted and (name in signature.extras or spec.softmax is not None)
+            for name, spec in signature.results.items()
+        )
         result = self.call({**arguments, **options}, extras=extras)
         if isinstance(result, Mapping):
             return result
@@ -203,7 +206,9 @@ def register_op[**Arguments, Result](
             same name receives that size.
         even: Axes that must be even, each with the reason.
         source: Where the maths was published.
-        with_extras: Takes the same arguments and returns the outputs and extras by name.
+        with_extras: Takes the same arguments and returns the outputs and extras by name. A
+            pipeline calls it if it needs an extra or attention weights, which must then be the
+            tensors from which the other results are computed.
         check_options: Raises `AssemblyError` for options that are wrong only in combination.
         published: By axis, the published widths and typical lengths, for `check`.
         logits: The tensors that scale the logits of a softmax, for `check`. If None, it tries

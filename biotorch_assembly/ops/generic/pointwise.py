@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import threshold
 
-from biotorch_assembly.compute import layers
+from biotorch_assembly.compute import layers, norms
 from biotorch_assembly.compute.pointwise import per_position
 from biotorch_assembly.ops.declare.declaration import register_op
 from biotorch_assembly.ops.declare.signature import Bias, Epsilon, Spec, Tensors, signature
@@ -63,6 +63,6 @@ def layer_norm(
     """
 
     def normalise(w: Tensors, x: Tensor) -> Tensor:
-        return layers.layer_norm(x, w["norm_scale"], w["norm_bias"], eps)
+        return norms.layer_norm(x, w["norm_scale"], w["norm_bias"], eps)
 
     return per_position(normalise, parameters, masks["mask"], activations["input"])[0]

@@ -47,10 +47,40 @@ Mode = Annotated[Literal["attention", "mean"], Field(description="How templates 
 MeanEpsilon = Annotated[float, Field(ge=0, description="Added to the count in mean mode.")]
 
 
+def _combine(
+    activations: Tensors,
+    parameters: Tensors,
+    masks: Tensors,
+    mode: str = "attention",
+    mean_eps: float = 0,
+    on_path: bool = True,
+) -> Tensors:
+    p, template = parameters, activations["template"]
+    usable = masks["template_mask"] & masks["pair_mask"][:, None]
+    if mode == "attention":
+        update, weights = few_key_attention(
+            activations["query"],
+            template,
+            usable,
+            q=p["w_q"],
+            k=p["w_k"],
+            v=p["w_v"],
+            out=Linear(p["w_out"], p["b_out"]),
+            on_path=on_path,
+        )
+    else:
+        present = usable.to(template.dtype)
+        share = (present.sum(1).clamp(min=1) + mean_eps).reciprocal()
+        update = pooled_projection(template, usable, share, out=Linear(p["w_mean"], p["b_mean"]))
+        weights = present.mul_(share[:, None]).contiguous()
+    return {"update": update, "weights": weights}
+
+
 @register_op(
     TEMPLATES | ATTENTION,
     sizes=SIZES,
     source="AlphaFold 2, Algorithm 17",
+    with_extras=_combine,
     published=PUBLISHED,
     logits=["w_q"],
 )
@@ -65,18 +95,8 @@ def template_pair_cross_attention(
 
     A pair with no usable template has zero weights and a zero update, bias included.
     """
-    p = parameters
-    usable = masks["template_mask"] & masks["pair_mask"][:, None]
-    update, weights = few_key_attention(
-        activations["query"],
-        activations["template"],
-        usable,
-        q=p["w_q"],
-        k=p["w_k"],
-        v=p["w_v"],
-        out=Linear(p["w_out"], p["b_out"]),
-    )
-    return update, weights
+    results = _combine(activations, parameters, masks, on_path=False)
+    return results["update"], results["weights"]
 
 
 @register_op(
@@ -84,6 +104,7 @@ def template_pair_cross_attention(
     when={("mode", "attention"): ATTENTION, ("mode", "mean"): MEAN},
     sizes=SIZES,
     source="AlphaFold 2, Algorithm 17; AlphaFold 3, Algorithm 16",
+    with_extras=_combine,
     published=PUBLISHED,
     logits=["w_q"],
 )
@@ -104,11 +125,5 @@ def template_pair_attention(
     A pair with no usable template has zero weights and a zero update, bias included. Under a mask
     this differs from AlphaFold 3, which divides by T and not by the pair's own count.
     """
-    if mode == "attention":
-        return template_pair_cross_attention(activations, parameters, masks)
-    template, out = activations["template"], Linear(parameters["w_mean"], parameters["b_mean"])
-    usable = masks["template_mask"] & masks["pair_mask"][:, None]
-    present = usable.to(template.dtype)
-    share = (present.sum(1).clamp(min=1) + mean_eps).reciprocal()
-    weights = present.mul_(share[:, None]).contiguous()
-    return pooled_projection(template, usable, share, out=out), weights
+    results = _combine(activations, parameters, masks, mode, mean_eps, on_path=False)
+    return results["update"], results["weights"]
