@@ -103,9 +103,8 @@ class _Wanted:
             # It may yet be supplied. A tensor of its own ties this step's sizes to no other's.
             return self._from(Value(self.name, self.spec.kind, f"unknown {self.place.role}"))
         if self.spec.dropout and self.options[self.spec.dropout]:
-            return replace(
-                self._dropout(Bernoulli.model_construct(source="bernoulli")), absent=True
-            )
+            drawn = self._dropout(Bernoulli.model_construct(source="bernoulli"))
+            return replace(drawn, absent=True)
         if default := self.spec.default and self.spec.default(self.options):
             return replace(self._made_here(_SOURCE.validate_python(default)), absent=True)
         return Mask(ALL, self.spec, absent=True) if self.spec.kind == "mask" else self._tensor()
@@ -132,7 +131,7 @@ class _Wanted:
 
     def _bound(self, scoped: ScopedSource, draw_name: str = "") -> Mask:
         source, scope, key = scoped
-        source = self._with_named_draws(source, draw_name or key, bool(draw_name))
+        source = self._named(source, draw_name or key, bool(draw_name))
         values = {
             name: scope.require(name, part.of_kind or self.spec.kind, f"a tensor for {key}")
             for part in source.parts()
@@ -140,26 +139,19 @@ class _Wanted:
         }
         return Mask(source, self.spec, values, key)
 
-    def _with_named_draws(self, source: Source, name: str, has_rounds: bool) -> Source:
-        if isinstance(source, Bernoulli):
-            name += (
-                f"@{self.place.rounds}"
-                if source.per_round and self.place.rounds and not has_rounds
-                else ""
-            )
-            supplied, anew = name in self.scope.inputs.values, has_rounds or bool(source.per_round)
-            return Draw(**source.model_dump(), name=name, supplied=supplied, anew=anew)
+    def _named(self, source: Source, name: str, has_rounds: bool) -> Source:
+        """The source with a name for each of its draws."""
         if isinstance(source, Not):
-            return source.model_copy(
-                update={"of": self._with_named_draws(source.of, name, has_rounds)}
-            )
+            return source.model_copy(update={"of": self._named(source.of, name, has_rounds)})
         if isinstance(source, Combined):
-            of = [
-                self._with_named_draws(s, f"{name}.{n}", has_rounds)
-                for n, s in enumerate(source.of)
-            ]
+            of = [self._named(each, f"{name}.{n}", has_rounds) for n, each in enumerate(source.of)]
             return source.model_copy(update={"of": of})
-        return source
+        if not isinstance(source, Bernoulli):
+            return source
+        if source.per_round and self.place.rounds and not has_rounds:
+            name += f"@{self.place.rounds}"
+        supplied, anew = name in self.scope.inputs.values, has_rounds or bool(source.per_round)
+        return Draw(**source.model_dump(), name=name, supplied=supplied, anew=anew)
 
 
 def _refuse_widening(chosen: Mask) -> None:

@@ -94,9 +94,8 @@ class _Insertion:
                 )
             inputs[name] = self._full(mask, like)
             if name in refusals:
-                inputs[name] = self._add(
-                    checks.REQUIRE_FULL, {"mask": inputs[name]}, refusal=refusals[name]
-                )
+                checked = {"mask": inputs[name]}
+                inputs[name] = self._add(checks.REQUIRE_FULL, checked, refusal=refusals[name])
         for name in masks:
             if (spec := specs[name]).into and (real := spec.in_range_where):
                 checked = {"index": inputs[name], "mask": inputs[real]}
@@ -134,20 +133,18 @@ class _Insertion:
             for name in node.inputs
             for dim, term in enumerate(axes.terms(node.op.signature.inputs[name].axes) or ())
         }
-        terms, inputs = [], dict[str, Value]()
-        for term in axes.terms(pattern) or ():
-            if length := axes.lengths(term)[0] or shown.get(term):
-                terms.append(("N", {"N": length}))
-            else:
-                terms.append(
-                    (term, {n: axes.lengths(n)[0] or shown.get(n) for n in names_in(term)})
-                )
-        for length in (length for _, lengths in terms for length in lengths.values()):
-            if length is None:
-                return None
-            inputs = inputs if isinstance(length, int) else dict(node.inputs)
-        like = self._all_true(terms, inputs)
-        return like if inputs else self.made.setdefault((axes, pattern), like)
+        terms = [
+            (term, {n: axes.lengths(n)[0] or shown.get(n) for n in names_in(term)})
+            if not (whole := axes.lengths(term)[0] or shown.get(term))
+            else ("N", {"N": whole})
+            for term in axes.terms(pattern) or ()
+        ]
+        lengths = [length for _, named in terms for length in named.values()]
+        if None in lengths:
+            return None
+        if any(isinstance(length, tuple) for length in lengths):
+            return self._all_true(terms, node.inputs)
+        return self.made.setdefault((axes, pattern), self._all_true(terms, {}))
 
     def _all_true(self, terms: Sequence[Any], inputs: Mapping[str, Value]) -> Value:
         like = self._add(ops.ALL_TRUE, inputs, terms=terms)
@@ -170,9 +167,8 @@ class _Insertion:
         parts = [self._source(mask.source, mask, like)]
         if mask.pair_mask:
             square = self._all_true([("N", {"N": ("like", d)}) for d in (0, 2, 2)], {"like": like})
-            parts.append(
-                self._add(ops.REAL_COLUMNS, {"pair_mask": self._full(mask.pair_mask, square)})
-            )
+            pairs = self._full(mask.pair_mask, square)
+            parts.append(self._add(ops.REAL_COLUMNS, {"pair_mask": pairs}))
         if mask.within and not mask.within.keeps_all:
             parts.append(self._mask(mask.within, like))
         return self._combined(ops.AND, parts)
@@ -200,10 +196,8 @@ class _Insertion:
             case sources.Named() | sources.Draw(supplied=True):
                 return inputs["of"]
             case sources.Draw():
-                terms = spec.axes.split()
-                dims = tuple(
-                    d for d in range(rank) if source.axes is None or terms[d] in source.axes
-                )
+                terms, drawn = spec.axes.split(), source.axes
+                dims = tuple(d for d in range(rank) if drawn is None or terms[d] in drawn)
                 options = {"keep": source.keep, "name": source.name, "dropout": bool(spec.dropout)}
                 return self._add(ops.DRAW, inputs, dims=dims, **options)
             case sources.Not():
@@ -217,12 +211,10 @@ class _Insertion:
                 names = source.mask, source.index
                 return self._add(ops.WINDOW_WITHIN, inputs, radius=source.radius, names=names)
             case sources.Window():
-                return self._add(
-                    ops.WINDOW, inputs, radius=source.radius, is_mask=spec.kind == "mask"
-                )
-        return self._add(
-            ops.FORMULAS[type(source)], inputs, **source.model_dump(exclude={"source", "of"})
-        )
+                is_mask = spec.kind == "mask"
+                return self._add(ops.WINDOW, inputs, radius=source.radius, is_mask=is_mask)
+        fields = source.model_dump(exclude={"source", "of"})
+        return self._add(ops.FORMULAS[type(source)], inputs, **fields)
 
     def _tensor(self, value: Value, kind: str) -> Value:
         if kind == "mask" and value.kind != "mask":

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import mode
+from typing import Any
 
 from gemmi import cif
 
@@ -126,7 +127,7 @@ def _either(field: str) -> tuple[str, str]:
 
 
 def _atoms(site: Category, rows: Sequence[int]) -> list[Atom]:
-    fields = {
+    fields: dict[str, Sequence[Any]] = {
         "residue_name": site.values(rows, *_either("comp_id")),
         "number": site.values(rows, *_either("seq_id")),
         "insertion": site.values(rows, "pdbx_PDB_ins_code"),
