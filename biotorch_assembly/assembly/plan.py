@@ -174,7 +174,7 @@ def size(
         sized = size(bound, batched, parameters, observed=observed)
         note = "The inputs have no batch axis, so they count as a batch of 1."
         return replace(sized, notes=[note, *sized.notes], adds_batch_axis=True)
-    advice = "" if parameters else _example_advice(bound, inputs)
+    advice = _example_advice(bound, inputs) if parameters is None else ""
     parameters = parameters or bound.parameters
     shapes = solve_shapes(wired, parameters, random_inputs, advice)
     notes = [*bound.notes, *wired.notes]
@@ -189,7 +189,7 @@ def make_plan(
     sized: Sized, observed: Collection[str] = (), without_dropout: Collection[str] = ()
 ) -> Plan:
     """Both collections hold paths of modules: those with hooks, and those in `eval()`."""
-    bound, (wired, alike, read, _), shapes = sized.bound, sized.wired, sized.shapes
+    bound, (wired, alike, read, not_in_vain, _), shapes = sized.bound, sized.wired, sized.shapes
     padding = Padding(wired.nodes, alike)
     masked = insert_masks(wired, shapes, padding, bound.must_keep_all, without_dropout)
     merged, reused = merge_equal(masked, observed)
@@ -197,7 +197,8 @@ def make_plan(
     instructions = schedule(graph, observed)
 
     # Before merging, which would hide that a repeat feeds nothing back.
-    in_use = {node.path for node in steps_of(prune(masked, observed).nodes)}
+    wanted = masked.outputs | {value.name: value for value in not_in_vain}
+    in_use = {node.path for node in steps_of(prune(Graph(masked.nodes, wanted), observed).nodes)}
     skipped = [node.path for node in steps_of(masked.nodes) if node.path not in in_use]
     unread = [value for value in sized.inputs.values() if value not in read]
     notes = [

@@ -6,10 +6,6 @@ from torch import Tensor
 from biotorch_assembly.compute.modes import is_plain
 
 
-def add_over(x: Tensor, other: Tensor) -> Tensor:
-    return x + other if torch.is_grad_enabled() or is_plain(other) else x.add_(other)
-
-
 def multiply_over(x: Tensor, other: Tensor) -> Tensor:
     return x * other if torch.is_grad_enabled() or is_plain(other) else x.mul_(other)
 

@@ -13,7 +13,7 @@ from biotorch_assembly.assembly.graph.ops import ADD
 from biotorch_assembly.assembly.masks.ops import CLEAR
 from biotorch_assembly.assembly.masks.padding import shares_columns
 from biotorch_assembly.assembly.plan import Plan
-from biotorch_assembly.compute.masking import any_kept, real_residues
+from biotorch_assembly.compute.masking import any_kept, real_entries
 from biotorch_assembly.ops.declare.axes import Axes
 from biotorch_assembly.ops.declare.signature import PADDING_MASKS, Tensors
 
@@ -102,7 +102,7 @@ def _real_by(name: str, node: Node[StepOp], tensors: Tensors) -> Tensor:
     """The positions that one of a step's masks does not pad."""
     mask, real = tensors[name], node.op.signature.inputs[name].real
     if shares_columns(node.op.masks, name):
-        mask = mask & real_residues(tensors["pair_mask"])[:, None]
+        mask = real_entries(mask[..., None], mask, tensors["pair_mask"])
     return real(mask) if real else mask
 
 

@@ -48,8 +48,12 @@ def record(
 ) -> Recording:
     """`entropy` takes a pass over whole attention tensors, so only a sweep asks for it."""
     recording, positions = Recording(), RealPositions(plan)
-    viewed, measured = viewed_steps(plan.steps), set(last_rounds(plan.steps) if entropy else ())
+    viewed, measured = (
+        viewed_steps(plan.graph.nodes),
+        set(last_rounds(plan.graph.nodes) if entropy else ()),
+    )
     device = torch.device(plan.config.settings.device)
+    views: dict[tuple[str, str], tuple[str, View]] = {}
     started = 0.0
 
     def now() -> float:
@@ -71,7 +75,7 @@ def record(
         for name, view in views_of(run, node, tensors, results) if node in viewed else ():
             # A copy, or the sample would keep the whole tensor alive.
             values = view.values.to("cpu", torch.float32, copy=True)
-            recording.views[join(node.path, name)] = view._replace(values=values)
+            views[node.op.step.key, name] = join(node.path, name), view._replace(values=values)
         for name, value in entropies_of(run, node, tensors, results) if node in measured else ():
             recording.entropy[without_rounds(join(node.path, name))] = value
         positions.watch(node, tensors, results)
@@ -81,7 +85,7 @@ def record(
         return results
 
     recording.outputs = execute_checked(plan, inputs, parameters, watched)
-    recording.real = positions.of_outputs()
+    recording.views, recording.real = dict(views.values()), positions.of_outputs()
     return recording
 
 

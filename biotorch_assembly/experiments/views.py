@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.graph.nodes import Node, StepOp
+from biotorch_assembly.assembly.graph.nodes import Node, StepOp, is_step
+from biotorch_assembly.assembly.graph.ops import SKIP_IF
 from biotorch_assembly.assembly.graph.shapes import Shapes
 from biotorch_assembly.assembly.run.execution import Run
 from biotorch_assembly.ops.declare.signature import Spec, Tensors
@@ -38,14 +39,23 @@ class View(NamedTuple):
     values: Tensor
 
 
-def last_rounds(steps: Sequence[Node[StepOp]]) -> list[Node[StepOp]]:
-    return list({node.op.step.key: node for node in steps}.values())
+def last_rounds(nodes: Sequence[Node]) -> list[Node[StepOp]]:
+    """Of each step, the rounds that may be its last: under `until` there are several."""
+    last: dict[tuple[int, str], Node[StepOp]] = {}
+    ends = 0
+    for node in nodes:
+        ends += node.op is SKIP_IF
+        if is_step(node):
+            last[ends, node.op.step.key] = node
+    return list(last.values())
 
 
-def viewed_steps(steps: Sequence[Node[StepOp]]) -> set[Node[StepOp]]:
+def viewed_steps(nodes: Sequence[Node]) -> set[Node[StepOp]]:
     """Of very many steps, those at either end."""
-    last = last_rounds(steps)
-    return {*last[: MAX_VIEWED_STEPS // 2], *last[-MAX_VIEWED_STEPS // 2 :]}
+    last = last_rounds(nodes)
+    keys = list(dict.fromkeys(node.op.step.key for node in last))
+    shown = {*keys[: MAX_VIEWED_STEPS // 2], *keys[-MAX_VIEWED_STEPS // 2 :]}
+    return {node for node in last if node.op.step.key in shown}
 
 
 def free_extras(node: Node[StepOp], shapes: Shapes) -> list[str]:

@@ -111,3 +111,9 @@ def test_a_sum_of_axes_is_known_before_the_run():
     model = assemble({"steps": steps}, weights="random")
     assert model({"a": X, "b": X[:, :2]})["y"].shape == (2, 5, 4)
     assert_mentions(refusal(model, {"a": X, "b": X}), "is 6", "must be 5")
+
+
+def test_an_op_that_draws_alone_is_replaced_too_and_asks_for_its_sizes():
+    model = assemble("noise", batch=2, residues=3, channels=4)
+    assert_identical(model({"noise": X}), {"noise": X})
+    assert_mentions(refusal(assemble("noise", batch=2, residues=3), {}), "Declare channels")

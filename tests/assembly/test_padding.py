@@ -130,3 +130,17 @@ def test_a_steps_source_keeps_the_padding_that_its_pipeline_derives():
     real = torch.arange(12)[None] < 7
     expected = model({"pair": pair[:, :7, :7], "real": real[:, :7]})["pair"]
     torch.testing.assert_close(model({"pair": pair, "real": real})["pair"][:, :7, :7], expected)
+
+
+def test_a_single_shares_the_padding_of_its_pair():
+    steps = {
+        "norm": {"op": "layer_norm", "read": {"input": "single"}, "write": {"output": "single"}},
+        "update": {"op": "transition", "track": "single", "add": {"update": "single"}},
+    }
+    model, real = random_model({"steps": steps}), torch.arange(12)[None] < 9
+    single = model.load_inputs()["single"]
+    padded = {"single": single.where(real[..., None], torch.nan), "pair_mask": outer(real)}
+    got = model(padded)["single"]
+    torch.testing.assert_close(got[:, :9], model({"single": single[:, :9]})["single"])
+    assert not got[:, 9:].any()
+    assert torch.autograd.grad(got.sum(), model.norm.norm_scale)[0].isfinite().all()

@@ -1,11 +1,13 @@
 """What a repeat can do between its rounds, against loops written by hand."""
 
+import json
+
 import pytest
 import torch
 from safetensors.torch import save_file
 
 from biotorch_assembly import assemble
-from tests.helpers import assert_identical, assert_mentions, outer, random_model, refusal
+from tests.helpers import ROOT, assert_identical, assert_mentions, outer, random_model, refusal
 
 pytestmark = pytest.mark.usefixtures("own_ops")
 
@@ -185,3 +187,84 @@ def test_rounds_may_have_parameters_of_different_widths(tmp_path):
 )
 def test_a_repeat_that_cannot_work_is_refused(keys, words):
     assert_mentions(refusal(random_model, RECYCLED, **keys), *words)
+
+
+RESIDUAL = {"op": "transition", "add": {"update": "pair"}}
+NORM = {"op": "layer_norm", "read": {"input": "pair"}, "write": {"output": "pair"}}
+NEAR = {"near": {"op": "near_pairs"}, "update": {**RESIDUAL, "masks": {"pair_mask": "near"}}}
+
+
+@pytest.mark.parametrize("until", [None, "small"])
+@pytest.mark.parametrize(
+    ("keys", "steps"),
+    [
+        ({"per_round": {"pair_mask": "stack"}}, {"update": RESIDUAL}),
+        ({"per_round": {"pair_mask": "numbers"}}, {"update": RESIDUAL}),
+        ({}, NEAR),
+        ({}, {"update": RESIDUAL, "near": {"op": "near_pairs", "write": {"near": "pair_mask"}}}),
+    ],
+)
+def test_padding_reaches_nothing_when_masks_change_between_rounds(keys, steps, until):
+    steps = {"norm": NORM, **steps, "sum": {"op": "row_sum"}, "halve": HALVING}
+    config = {"steps": steps, "repeat": 3, "until": until, **keys}
+    model = assemble(config, weights="random", outputs=["pair", "0.pooled", "pooled"])
+    pair, mask = (
+        torch.linspace(0, 99, 6 * 6 * 32).sin().view(1, 6, 6, 32),
+        X[:1].flatten(1)[:, :6] < -1.2,
+    )
+    mask, found = outer(mask), []
+    assert 0 < mask.sum() < mask.numel()
+    source = keys.get("per_round", {}).get("pair_mask", "pair_mask")
+    masks = {
+        "pair_mask": mask,
+        "stack": mask.expand(3, 1, 6, 6),
+        "numbers": mask.expand(3, 1, 6, 6) + 0.0,
+    }
+    for junk in (0, torch.nan):
+        outputs = model({"pair": pair.where(mask[..., None], junk), "x": X, source: masks[source]})
+        total = outputs["pooled"].sum() + outputs["0.pooled"].square().sum()
+        found.append(
+            (outputs, torch.autograd.grad(total, [model.get_parameter("0.norm.norm_scale")]))
+        )
+    assert_identical(*found)
+    assert not outputs["pair"][~mask].any()
+
+
+def test_a_residue_that_a_later_round_takes_in_is_no_padding():
+    config = {"steps": {"update": RESIDUAL, "halve": HALVING}, "repeat": 3, "shared": True}
+    model = assemble(config, weights="random", per_round={"pair_mask": "stack"}, until="small")
+    pair = random_model("transition").load_inputs()["pair"]
+    stack = torch.stack([outer(torch.arange(12)[None] < length) for length in (8, 10, 10)])
+    got = model({"pair": pair, "stack": stack, "x": X})["pair"]
+    assert got[0, :10, :10].all() and not got[0, 10:].any()
+
+
+def test_a_mask_can_start_from_zeros_or_from_another_mask():
+    steps = {"update": NEAR["update"], "near": {"op": "near_pairs"}}
+    pair, full = random_model("transition").load_inputs()["pair"], torch.ones(1, 12, 12).bool()
+    found = {}
+    for first in ("zeros", "pair_mask"):
+        config = {"steps": steps, "repeat": 2, "initial": {"near": first}}
+        model = assemble(config, weights="random", outputs=["0.update.update"])
+        found[first] = model({"pair": pair, "pair_mask": full})["0.update.update"]
+    assert not found["zeros"].any() and found["pair_mask"].all()
+
+
+def test_a_per_round_name_that_nothing_reads_is_refused():
+    model = assemble({"op": "scale", "repeat": 3, "per_round": {"bye": "s"}, "write": {"y": "x"}})
+    message = refusal(model, {"x": X, "s": torch.ones(3), "by": torch.tensor(2.0)})
+    assert_mentions(message, "per_round.bye", "No step reads")
+
+
+def test_a_correct_until_has_no_note_and_pipelines_nest_inline():
+    inner = {"steps": {"a": {"steps": {"update": RESIDUAL}}, "halve": HALVING}}
+    config = {"steps": {"m": {"steps": {"n": inner}}}, "repeat": 2, "until": "small"}
+    model = assemble(config, weights="random", outputs=["pair"], masks={"pair_mask": "all"})
+    assert model.notes({"pair": torch.ones(1, 3, 3, 32), "x": X}) == []
+
+
+def test_the_documented_example_runs():
+    text = (ROOT / "docs/configs.md").read_text().partition("## Repeats")[2]
+    model = assemble(json.loads(text.partition("```json")[2].partition("```")[0]))
+    model(model.load_inputs())["previous"].sum().backward()
+    assert model.recycle.norm_scale.grad.any()

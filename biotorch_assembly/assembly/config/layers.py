@@ -74,7 +74,8 @@ class Layer:
 
     @property
     def defines_steps(self) -> bool:
-        return any(isinstance(step, Mapping) and Layer(step).choice for step in self.steps.values())
+        inner = (Layer(step) for step in self.steps.values() if isinstance(step, Mapping))
+        return any(step.choice or step.defines_steps for step in inner)
 
 
 def after_swaps(layers: Sequence[Layer]) -> list[Layer]:

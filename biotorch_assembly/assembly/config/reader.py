@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,7 @@ class _Reader:
     def __init__(self) -> None:
         self.problems: dict[str, None] = {}
         self.step_count = 0
+        self._document = cache(read_document)  # Many steps name the same op.
 
     def complain(self, place: str, message: str) -> None:
         self.problems[f"{place}: {message}" if place else message] = None
@@ -219,7 +221,7 @@ class _Reader:
     def _read(self, file: Path, includer: Layer) -> Layer:
         if file.resolve() in includer.within:
             raise AssemblyError(f"{file.name} includes itself.")
-        values, problems = read_document(file)
+        values, problems = self._document(file)
         within = (*includer.within, file.resolve())
         values = with_absolute_paths(values, file)
         layer = replace(includer, values=values, file=file, place=(), within=within)

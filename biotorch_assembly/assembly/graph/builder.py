@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from biotorch_assembly.assembly.graph.nodes import RESULT, GraphOp, Node, Value, join
 from biotorch_assembly.assembly.graph.ops import END, MODULE
@@ -32,6 +32,8 @@ class Builder:
         self.nodes: list[Node] = []
         self.alike: list[tuple[Value, Value]] = []
         """Tensors that must have one shape, though no node says so."""
+        self.not_in_vain: list[Value] = []
+        """Results that may go unused by design: a last round's flag, or a draw that is replaced."""
         self.last_results: list[str] = []
         """The outputs of the last op that it neither wrote nor added anywhere."""
         self.masks_made = 0
@@ -42,12 +44,16 @@ class Builder:
         return Value(name, kind, role)
 
     def add(
-        self, op: GraphOp, place: Place, name: str, inputs: Mapping[str, Value], **options: Any
+        self,
+        op: GraphOp,
+        place: Place,
+        name: str,
+        inputs: Mapping[str, Value],
+        kind: Kind = "float",
     ) -> Value:
-        """The result is named `name` and the path, and is of its last input's kind."""
-        kind = [*inputs.values()][-1].kind if inputs else "float"
+        """The result is named `name` and the path."""
         result = self.value(f"{name} {place.path}".strip(), kind, f"{name} {place.role}")
-        self.nodes.append(Node(place.path, op, options, inputs, {RESULT: result}))
+        self.nodes.append(Node(place.path, op, {}, inputs, {RESULT: result}))
         return result
 
     def begin(self, section: GraphOp, **inputs: Value) -> None:

@@ -105,6 +105,8 @@ class GraphOp:
     alike: tuple[str, ...] = ()
     """The inputs that have the result's shape and padding."""
     takes_run: bool = False
+    takes_some: bool = False
+    """Whether it can do without the inputs that a skipped round did not make."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -15,8 +15,9 @@ def _add(target: Tensor, update: Tensor, overwrite: bool = False) -> Tensor:
     return update.add_(target) if overwrite and not torch.is_grad_enabled() else target + update
 
 
-def _zeros(run: Any, shape: tuple[int, ...]) -> Tensor:
-    return torch.zeros(shape, dtype=run.dtype, device=run.device)
+def _zeros(run: Any, shape: tuple[int, ...], kind: str) -> Tensor:
+    dtype = {"float": run.dtype, "mask": torch.bool, "index": torch.long}[kind]
+    return torch.zeros(shape, dtype=dtype, device=run.device)
 
 
 def _latest(done: Tensor, old: Tensor, new: Tensor | None = None) -> Tensor | None:
@@ -30,7 +31,7 @@ ADD = GraphOp(_add, alike=("target", "update"))
 ZEROS = GraphOp(_zeros, takes_run=True)
 ENTRY = GraphOp(lambda stack, number, rounds: stack[number])
 STOP_GRADIENT = GraphOp(lambda tensor: tensor.detach(), alike=("tensor",))
-LATEST = GraphOp(_latest, alike=("old", "new"))
+LATEST = GraphOp(_latest, alike=("old", "new"), takes_some=True)
 
 # Each of these begins a section of the graph, which lasts until its `END`.
 SKIP_IF = GraphOp(lambda done: None)

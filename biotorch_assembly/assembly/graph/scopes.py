@@ -93,8 +93,8 @@ class Scope:
             f"{suggest(missing, self.visible())} {advice}".strip()
         )
 
-    def activation(self, name: str, purpose: str, advice: str = "") -> Value:
-        value = self.require(name, "float", purpose, advice)
+    def activation(self, name: str, purpose: str, advice: str = "", kind: Kind = "float") -> Value:
+        value = self.require(name, kind, purpose, advice)
         for scope, known_as in self.outwards(name):
             if known_as in scope.written:
                 break

@@ -160,8 +160,8 @@ class _Solver:
             stack, rounds = node.inputs["stack"], node.options["rounds"]
             if (lengths := self.shapes.lengths(stack)) is not None and lengths[:1] != [rounds]:
                 raise AssemblyError(
-                    f"per_round: {stack.name} is {lengths}, but its first axis must have an entry "
-                    f"for each of the {rounds} rounds."
+                    f"{node.path}: {stack.name} is {lengths}, but its first axis must have an "
+                    f"entry for each of the {rounds} rounds."
                 )
             axes = self._tie(label, [result], result.kind)
             self._register(_Use(label, "", axes, stack.name, ANY_AXES, stack, stacked=rounds))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from biotorch_assembly.assembly.config.steps import Step
 from biotorch_assembly.assembly.graph.builder import Builder, Place
-from biotorch_assembly.assembly.graph.nodes import Graph, Mask, Node, StepOp, Value, join
-from biotorch_assembly.assembly.graph.ops import ADD
+from biotorch_assembly.assembly.graph.nodes import RESULT, Graph, Mask, Node, StepOp, Value, join
+from biotorch_assembly.assembly.graph.ops import ADD, ENTRY
 from biotorch_assembly.assembly.graph.repeats import Repeat
 from biotorch_assembly.assembly.graph.scopes import Inputs, Scope
 from biotorch_assembly.assembly.masks.choices import choose_masks
@@ -19,6 +19,7 @@ class Wired(NamedTuple):
     """Its steps know the sources of their masks, which are no nodes yet."""
     alike: list[tuple[Value, Value]]
     read: set[Value]
+    not_in_vain: list[Value]
     notes: list[str]
 
 
@@ -37,6 +38,9 @@ def wire(bound: BoundConfig, inputs: Inputs, observed: Collection[str] = ()) -> 
             raise AssemblyError(f"outputs: Nothing is named {name}. {advice}")
     outputs = found(asked) or found([*table.kept, *wiring.last_results])
     read = wiring.read.union(*(node.inputs.values() for node in wiring.nodes), outputs.values())
+    for node in wiring.nodes if not inputs.unknown else ():
+        if node.op is ENTRY and not node.options["number"] and node.outputs[RESULT] not in read:
+            raise AssemblyError(f"{node.path}: No step reads a tensor of that name.")
     for name, value in inputs.values.items():
         # Such an input looks like a patch, and would be ignored.
         if "." in name and name in table.written and value not in read:
@@ -45,7 +49,7 @@ def wire(bound: BoundConfig, inputs: Inputs, observed: Collection[str] = ()) -> 
                 "random draw. Leave it out, or give it a name without dots and `read` it in the "
                 "step that should use it."
             )
-    return Wired(Graph(wiring.nodes, outputs), wiring.alike, read, wiring.notes)
+    return Wired(Graph(wiring.nodes, outputs), wiring.alike, read, wiring.not_in_vain, wiring.notes)
 
 
 class _Wiring(Builder):
@@ -105,7 +109,8 @@ class _Wiring(Builder):
                 f"none for {step.key[:-1]} to make them."
             )
         if there:
-            self.notes.append(f"{listing(names)} are supplied, so {step.key[:-1]} is skipped.")
+            how = "supplied" if table.inputs.values.get(table.input_name(there[0])) else "there"
+            self.notes.append(f"{listing(names)} are {how}, so {step.key[:-1]} is skipped.")
         # Inputs that are not known yet may hold them, and then nothing of this step should bind.
         return bool(there) or table.inputs.unknown
 
@@ -141,19 +146,21 @@ class _Wiring(Builder):
             op = StepOp(step.op, step, signature, module, place.role, masks, options)
             options = {**options, **{name: taken[name] for name in step.op.takes}}
             self.nodes.append(Node(path, op, options, inputs, results))
-            if "generator" in step.op.takes and path:
-                results = {key: self._draw(value, table.inputs) for key, value in results.items()}
+            if "generator" in step.op.takes:
+                results = {key: self._draw(x, inputs, table.inputs) for key, x in results.items()}
             self._route(step, results, {}, place, table)
         routed = {*step.fields.write, *step.fields.add}
         self.last_results = [key for key in signature.outputs if key not in routed]
         return results
 
-    def _draw(self, result: Value, inputs: Inputs) -> Value:
+    def _draw(self, result: Value, read: Mapping[str, Value], inputs: Inputs) -> Value:
         """The result of an op that draws, or the input of its name."""
-        if supplied := inputs.values.get(result.name):
-            self.alike.append((result, supplied))
-            self.notes.append(f"{result.name} is supplied, and replaces that draw.")
-        return supplied or result
+        if not (supplied := inputs.values.get(result.name)) or supplied in read.values():
+            return result
+        self.alike.append((result, supplied))
+        self.not_in_vain.append(result)
+        self.notes.append(f"{result.name} is supplied, and replaces that draw.")
+        return supplied
 
     def _leave_pipeline(self, step: Step, place: Place, inner: Scope, table: Scope) -> None:
         with prefixed(f"Step {place.path}" if place.path else "The pipeline"):

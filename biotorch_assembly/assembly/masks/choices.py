@@ -101,7 +101,7 @@ class _Wanted:
     def _default(self) -> Mask:
         if self.scope.inputs.unknown:
             # It may yet be supplied. A tensor of its own ties this step's sizes to no other's.
-            return self._from(Value(self.name, self.spec.kind, f"unknown {self.place.role}"))
+            return self._from(Value(self.name, self.spec.kind, f"{self.name} of {self.place.role}"))
         if self.spec.dropout and self.options[self.spec.dropout]:
             drawn = self._dropout(Bernoulli.model_construct(source="bernoulli"))
             return replace(drawn, absent=True)

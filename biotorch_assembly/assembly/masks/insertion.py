@@ -45,7 +45,7 @@ def insert_masks(
         elif node.op is graph_ops.ZEROS:
             if (shape := shapes.shape(zeros := node.outputs[RESULT])) is None:
                 raise AssemblyError(f"initial: Nothing gives the shape of the {zeros.name}.")
-            node = replace(node, options={"shape": shape})
+            node = replace(node, options={"shape": shape, "kind": zeros.kind})
         elif node.op is graph_ops.ADD or any(node.inputs[name] in sums for name in node.op.alike):
             sums.add(node.outputs[RESULT])
         insertion.keep(node)
@@ -60,7 +60,8 @@ class _Insertion:
         self.nodes: list[Node] = []
         self.path = ""
         self.made: ChainMap[Hashable, Any] = ChainMap()
-        """What later nodes may read: not what a round made that may have been skipped."""
+        """What later nodes may reuse: not what a round made that may have been skipped."""
+        self.so_far: set[Value] = set()
         self.around: list[ChainMap[Hashable, Any]] = []
         self.rank: dict[Value, int] = {}
 
@@ -71,7 +72,7 @@ class _Insertion:
         elif node.op in graph_ops.SECTIONS:
             self.around.append(self.made)
             self.made = self.made.new_child() if node.op is graph_ops.SKIP_IF else self.made
-        self.made.update({value: value for value in node.outputs.values() if value.kind != "float"})
+        self.so_far.update(node.outputs.values())
 
     def step(self, node: Node[StepOp], refusals: Mapping[str, str], drops: bool) -> Node[StepOp]:
         specs, masks, inputs = node.op.signature.inputs, dict(node.op.masks), dict(node.inputs)
@@ -81,6 +82,10 @@ class _Insertion:
             elif inherits_padding(masks[padding]):
                 masks[padding] = self._padding(value) or masks[padding]
         options = {**node.options, **self.shapes.size_options(node)}
+        for name in () if specs else node.op.declaration.sizes:
+            if options.get(name, 0) is None:
+                key = node.op.step.key + name
+                raise AssemblyError(f"{node.label}: Nothing gives its {name}. Declare {key}.")
         for name, mask in masks.items():
             if (rate := mask.spec.dropout) and not drops:
                 # A mask that the caller supplied as a tensor stays in force, with its rate.
@@ -115,7 +120,7 @@ class _Insertion:
         return result
 
     def _padding(self, value: Value) -> Mask | None:
-        return self.padding.of(value, lambda needed: not needed.role or needed in self.made)
+        return self.padding.of(value, self.so_far)
 
     def _add(self, op: GraphOp, inputs: Mapping[str, Value], **options: Any) -> Value:
         if not (result := self.made.get(key := (op, *inputs.values(), repr(options)))):
@@ -163,12 +168,16 @@ class _Insertion:
     def _mask(self, mask: Mask, like: Value) -> Value:
         """The mask in a shape that broadcasts to that of `like`."""
         if mask.padding_of:
-            return self._combined(ops.OR, [self._real(each, like) for each in mask.padding_of])
+            return self._combined(
+                ops.ANY_REAL, [self._real(each, like) for each in mask.padding_of]
+            )
         parts = [self._source(mask.source, mask, like)]
         if mask.pair_mask:
-            square = self._all_true([("N", {"N": ("like", d)}) for d in (0, 2, 2)], {"like": like})
+            square = self._all_true(
+                [("N", {"N": ("like", d)}) for d in (0, -1, -1)], {"like": like}
+            )
             pairs = self._full(mask.pair_mask, square)
-            parts.append(self._add(ops.REAL_COLUMNS, {"pair_mask": pairs}))
+            parts.append(self._add(ops.REAL_COLUMNS, {"like": like, "pair_mask": pairs}))
         if mask.within and not mask.within.keeps_all:
             parts.append(self._mask(mask.within, like))
         return self._combined(ops.AND, parts)

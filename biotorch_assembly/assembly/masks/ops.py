@@ -14,7 +14,7 @@ from biotorch_assembly.assembly.config import sources
 from biotorch_assembly.assembly.draws import generator
 from biotorch_assembly.assembly.graph.nodes import GraphOp
 from biotorch_assembly.assembly.masks.checks import untraced
-from biotorch_assembly.compute.masking import real_residues, zero_excluded, zero_over
+from biotorch_assembly.compute.masking import real_entries, zero_excluded, zero_over
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.ops.declare.axes import length_of
 
@@ -117,7 +117,8 @@ WINDOW = GraphOp(_window)
 WINDOW_WITHIN = GraphOp(_window_within)
 AND = GraphOp(lambda **masks: reduce(torch.logical_and, masks.values()))
 OR = GraphOp(lambda **masks: reduce(torch.logical_or, masks.values()))
+ANY_REAL = GraphOp(OR.function, takes_some=True)
 NOT = GraphOp(lambda mask: ~mask)
 REAL = GraphOp(lambda mask, real: real(mask))
-REAL_COLUMNS = GraphOp(lambda pair_mask: real_residues(pair_mask)[:, None])
+REAL_COLUMNS = GraphOp(lambda like, pair_mask: real_entries(like[..., None], None, pair_mask))
 CLEAR = GraphOp(_clear, alike=("tensor",))

@@ -4,8 +4,8 @@ Each op ignores the padding of what it reads and zeroes that of what it makes. T
 gaps: the sum of a residual, glue ops that were given no mask, and ops that have no padding mask.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -22,8 +22,12 @@ from biotorch_assembly.assembly.graph.nodes import (
     steps_of,
 )
 from biotorch_assembly.assembly.graph.shapes import Shapes
+from biotorch_assembly.files.checkpoints.names import without_rounds
 from biotorch_assembly.ops.declare.axes import ANY_AXES
 from biotorch_assembly.ops.declare.signature import Spec
+
+SHARE_COLUMNS = (("msa_mask", 3), ("residue_mask", 2))
+ANY_MASK = Spec(ANY_AXES, "mask")
 
 
 def with_pair_padded_like_msa(graph: Graph, shapes: Shapes) -> Graph:
@@ -37,6 +41,7 @@ def with_pair_padded_like_msa(graph: Graph, shapes: Shapes) -> Graph:
         for term in terms_of(part.source)
         if isinstance(term, Named)
         if (value := part.tensors[term.of]).header and len(value.header.shape) == 3
+        if not value.role
     }
     if len(msa_masks) != 1 or len(steps) == 1:
         return graph
@@ -68,9 +73,9 @@ def inherits_padding(mask: Mask) -> bool:
 def shares_columns(masks: Mapping[str, Mask], name: str) -> bool:
     """Whether a residue that an op's pair mask pads is a padded column of the mask `name` too."""
     pair_mask, axes = masks.get("pair_mask"), masks[name].spec.axes.split()
-    if name != "msa_mask" or not pair_mask or pair_mask.keeps_all or len(axes) != 3:
+    if (name, len(axes)) not in SHARE_COLUMNS or not pair_mask or pair_mask.keeps_all:
         return False
-    return pair_mask.spec.axes.split() == [axes[0], axes[2], axes[2]]
+    return pair_mask.spec.axes.split() == [axes[0], axes[-1], axes[-1]]
 
 
 class Padding:
@@ -81,7 +86,9 @@ class Padding:
         self._masks: dict[Value, dict[Hashable, Mask]] = defaultdict(dict)
         self._read_unmasked: set[Value] = set()
         self._with_columns = cache(lambda mask, pair_mask: replace(mask, pair_mask=pair_mask))
-        self._of_group = cache(self._agreed)
+        self._agreed: dict[Value, Mask | None] = {}
+        self._known: dict[Value, dict[Hashable, Mask]] = defaultdict(dict)
+        self._later: dict[Value, deque[Mask]] = defaultdict(deque)
         for values in alike:
             self._unite(values)
         for node in nodes:
@@ -93,20 +100,32 @@ class Padding:
                 self._masks[self._group(value)][identity] = mask
             else:
                 self._read_unmasked.add(self._group(value))
+        made_at = {value: at for at, node in enumerate(nodes) for value in node.outputs.values()}
+        for group, masks in self._masks.items():
+            ready_at = {
+                m: max((made_at.get(v, -1) for v in m.needs), default=-1) for m in masks.values()
+            }
+            self._later[group] += sorted(ready_at, key=ready_at.__getitem__)
 
-    def of(self, value: Value, is_available: Callable[[Value], bool]) -> Mask | None:
-        """True where any step regards the tensor's position as real, if that can be known yet."""
-        mask = self._of_group(self._group(value))
-        return mask if mask and all(map(is_available, mask.needs)) else None
+    def of(self, value: Value, made: Container[Value]) -> Mask | None:
+        """True where any step regards the tensor's position as real.
 
-    def _agreed(self, group: Value) -> Mask | None:
-        masks = tuple(self._masks[group].values())
-        if not masks or any(mask.keeps_all for mask in masks):
-            return None
-        # One step's own mask says nothing of what another step, which has none, should see.
-        if group in self._read_unmasked and any(m.own and not m.inherited for m in masks):
-            return None
-        return Mask(ALL, Spec(ANY_AXES, "mask"), padding_of=masks)
+        Masks that are not `made` yet have no say. The latest of each source then stands for it.
+        """
+        group = self._group(value)
+        later, known = self._later[group], self._known[group]
+        if group not in self._agreed or (later and _is_ready(later[0], made)):
+            while later and _is_ready(later[0], made):
+                mask = later.popleft()
+                known[mask.key, without_rounds(mask.text)] = mask
+            masks = tuple((known if later else self._masks[group]).values())
+            # One step's own mask says nothing of what another step, which has none, should see.
+            is_narrow = any(mask.own and not mask.inherited for mask in masks) and (
+                later or group in self._read_unmasked
+            )
+            is_padded = masks and not is_narrow and not any(mask.keeps_all for mask in masks)
+            self._agreed[group] = Mask(ALL, ANY_MASK, padding_of=masks) if is_padded else None
+        return self._agreed[group]
 
     def _uses(self, node: Node[StepOp]) -> Iterator[tuple[Value, Mask | None]]:
         """Each of a step's tensors with the mask of its padding. Glue ops join theirs instead."""
@@ -136,3 +155,7 @@ class Padding:
         while value in self._joined_to:
             value = self._joined_to[value]
         return value
+
+
+def _is_ready(mask: Mask, made: Container[Value]) -> bool:
+    return all(not value.role or value in made for value in mask.needs)

@@ -62,8 +62,11 @@ class Run:
 
     def _node(self, node: Node, values: Values) -> None:
         tensors = {name: values[value] for name, value in node.inputs.items() if value in values}
-        if len(tensors) < len(node.inputs) and node.op is not ops.LATEST:
-            raise never_made(value for value in node.inputs.values() if value not in values)
+        if len(tensors) < len(node.inputs):
+            if is_step(node):
+                raise never_made(value for value in node.inputs.values() if value not in values)
+            if not (tensors and node.op.takes_some):
+                return
         results = (self.wrapper or Run.apply)(self, node, tensors)
         for name, value in node.outputs.items():
             values[value] = results[name]
@@ -183,4 +186,4 @@ def run_op(
 
 def never_made(values: Iterable[Value]) -> AssemblyError:
     names = listing(value.name for value in values)
-    return AssemblyError(f"{names} belongs to a round that `until` skipped.")
+    return AssemblyError(f"{names} comes from a round that `until` skipped.")

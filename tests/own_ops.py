@@ -52,6 +52,17 @@ def own_ops():
     def unseeded(activations: dict):
         return activations["x"] + torch.rand(())
 
+    @register_op(signature(activations={"pair": "B N N C"}, outputs={"pooled": x}))
+    def row_sum(activations: dict):
+        return activations["pair"].sum(2)
+
+    @register_op(
+        signature(masks={"pair_mask": "B N N"}, outputs={"near": Spec("B N N", "mask")}),
+    )
+    def near_pairs(masks: dict, round: int):
+        number = torch.arange(masks["pair_mask"].shape[1])
+        return masks["pair_mask"] & ((number - number[:, None]).abs() <= 2 + round)
+
     yield SimpleNamespace(calls=calls)
     for name in REGISTERED.keys() - before:
         del REGISTERED[name]
