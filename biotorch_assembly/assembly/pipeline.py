@@ -22,7 +22,12 @@ from biotorch_assembly.assembly.planner import Planner
 from biotorch_assembly.assembly.run.dropout import DropoutCalls
 from biotorch_assembly.assembly.run.execution import Run
 from biotorch_assembly.assembly.run.memory import require_room
-from biotorch_assembly.assembly.run.modules import add_submodules, describe_op
+from biotorch_assembly.assembly.run.modules import (
+    add_submodules,
+    describe_op,
+    has_hooks,
+    parameter_in_use,
+)
 from biotorch_assembly.assembly.run.tensors import (
     load_inputs,
     load_parameters,
@@ -33,7 +38,7 @@ from biotorch_assembly.assembly.weights.binding import BoundConfig, bind_weights
 from biotorch_assembly.assembly.weights.saved_options import (
     options_metadata,
 )
-from biotorch_assembly.files.checkpoints.stored_options import has_saved_options
+from biotorch_assembly.files.checkpoints.stored_options import has_saved_options, is_option
 from biotorch_assembly.files.tensors import new_file, write_tensors
 
 
@@ -66,8 +71,8 @@ class Pipeline(nn.Module):
             sized = size(bound, None)
         device = usable_device(config.settings.device)
         require_room(sized.parameter_count * sized.dtype.itemsize, device)
-        self.seed = config.settings.seed
-        # Follows `.to()`, also in a pipeline without parameters.
+        self._seed, self._dropout_calls = config.settings.seed, DropoutCalls()
+        # Follows `.to()` in a pipeline without parameters.
         self._like: Tensor
         self.register_buffer("_like", torch.empty(0, dtype=sized.dtype, device=device), False)
         self._planner = Planner(bound, sized.parameter_shapes)
@@ -81,16 +86,19 @@ class Pipeline(nn.Module):
 
     @seed.setter
     def seed(self, seed: int) -> None:
-        self._seed, self._dropout_calls = seed, DropoutCalls()
+        self._seed = seed
+        self._dropout_calls.restart()
 
     def forward(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         modules = dict(self.named_modules(remove_duplicate=False))
         plan = self._planner.plan_for(tensors, modules)
         if plan.adds_batch_axis:
             tensors = {name: tensors[name][None] for name in plan.inputs}
-        run = Run(self.seed, self._like.dtype, self._like.device, plan.shapes, plan.reused)
+        like = next(self.parameters(), self._like)
+        run = Run(self.seed, like.dtype, like.device, plan.shapes, plan.reused)
         run.modules, run.observed = modules, plan.observed
-        run.dropout_call = self._dropout_calls.next() if plan.draws_dropout else 0
+        run.dropout_call = self._dropout_calls.next() if plan.draws_dropout else None
+        run.hooked = [path for path in plan.observed if has_hooks(modules[path])]
         return plan.results(run, tensors)
 
     def notes(self, tensors: Mapping[str, Tensor]) -> list[str]:
@@ -101,8 +109,10 @@ class Pipeline(nn.Module):
     def load_inputs(self) -> dict[str, Tensor]:
         """The inputs that the config names, or its example, in this model's dtype and device."""
         sized = size_for_own_inputs(self._planner.bound, self._planner.parameters)
-        tensors = load_inputs(sized, self._like.dtype, self._like.device)
-        return tensors | masks_that_give_sizes(sized, self._like.device)
+        like = next(self.parameters(), self._like)
+        return load_inputs(sized, like.dtype, like.device) | masks_that_give_sizes(
+            sized, like.device
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the parameters and every op's options as safetensors, to load through `weights=`.
@@ -110,9 +120,12 @@ class Pipeline(nn.Module):
         The file appears whole or not at all. It replaces only one that `save` or `convert` wrote.
         """
         file = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for ~backup)
+        modules = dict(self.named_modules(remove_duplicate=False))
+        state = {name: x for name, x in self.state_dict().items() if is_option(name)}
+        state |= {name: parameter_in_use(modules, name).detach() for name in self._planner.shapes}
         with new_file(file, replaces=has_saved_options) as staged:
             metadata = options_metadata(self._planner.bound.config.root)
-            write_tensors(self.state_dict(), staged, metadata=metadata)
+            write_tensors(state, staged, metadata=metadata)
 
     def extra_repr(self) -> str:
         root = self._planner.bound.config.root
@@ -126,7 +139,7 @@ class Pipeline(nn.Module):
         super().__setstate__(state)
         if bound := vars(self).pop("_layout", None):  # As releases 0.3 and 0.4 pickled it.
             if "seed" in state:
-                self.seed = vars(self).pop("seed")
+                self._seed, self._dropout_calls = vars(self).pop("seed"), DropoutCalls()
             parameters = dict(self.named_parameters(remove_duplicate=False))
             self._planner = Planner(bound, {n: tuple(x.shape) for n, x in parameters.items()})
             self._modules.clear()

@@ -35,7 +35,11 @@ class Planner:
         call = (
             tuple(_header(str(name), tensor) for name, tensor in tensors.items()),
             tuple(path for path, module in modules.items() if path and is_observed(module)),
-            tuple(path for path in self._with_dropout if not modules[path].training),
+            tuple(
+                path
+                for path in self._with_dropout
+                if not getattr(modules.get(path), "training", True)
+            ),
         )
         if not torch.compiler.is_dynamo_compiling():
             return self.plan(call)

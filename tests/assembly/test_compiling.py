@@ -49,9 +49,9 @@ def test_draws_and_dropout(compiled):
     masks = {"msa_mask": {"source": "bernoulli", "keep": 0.8}}
     model = random_model("sequence_weighted_msa_attention", sequence_dropout=0.5, masks=masks)
     tensors, run = model.load_inputs(), compiled(model)
-    expected = [model(tensors) for _ in range(3)]
+    expected = [model(tensors) for _ in range(12)]
     model.seed = 0
-    torch.testing.assert_close([run(tensors) for _ in range(3)], expected)
+    torch.testing.assert_close([run(tensors) for _ in range(12)], expected)
     model.eval()
     torch.testing.assert_close(run(tensors), model(tensors))
 
@@ -76,3 +76,19 @@ def test_wrong_values_are_still_refused(compiled):
         with pytest.raises(AssemblyError) as caught:
             run(tensors | {name: tensors[name] + 100})
         assert_mentions(str(caught.value), name, words)
+
+
+def test_export_with_a_size_that_only_values_tell():
+    model = random_model({"steps": {"a": {"op": "token_pooling"}, "b": {"op": "token_broadcast"}}})
+    tensors = model.load_inputs()
+    torch.testing.assert_close(
+        torch.export.export(model, (tensors,)).module()(tensors), model(tensors)
+    )
+
+
+def test_export_in_training_keeps_the_first_draw():
+    model = random_model("sequence_weighted_msa_attention", sequence_dropout=0.5)
+    tensors = model.load_inputs()
+    torch.testing.assert_close(
+        torch.export.export(model, (tensors,)).module()(tensors), model(tensors)
+    )

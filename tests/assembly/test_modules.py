@@ -206,3 +206,84 @@ def test_attention_in_the_outputs_is_on_the_path_to_the_result(config, attention
     outputs[attention].retain_grad()
     outputs[result].sin().sum().backward()
     assert outputs[attention].grad.any()
+
+
+def twins():
+    return [random_model("pair_trunk", repeat=2, checkpoint=on) for on in (False, True)]
+
+
+def gradient_of(outputs, tensors):
+    return torch.autograd.grad(outputs["pair"].sin().sum(), list(tensors))
+
+
+def test_checkpoint_recomputes_with_the_parameters_of_a_functional_call(tensors):
+    found, tensors = [], tensors | {"pair": tensors["pair"].double()}
+    for model in map(nn.Module.double, twins()):
+        other = {k: (1.5 * x).detach().requires_grad_() for k, x in model.named_parameters()}
+
+        def call(parameters, model=model):
+            return torch.func.functional_call(model, parameters, (tensors,))
+
+        found.append(gradient_of(call(other), other.values()))
+        by_func = torch.func.grad(lambda parameters: call(parameters)["pair"].sin().sum())(other)
+        torch.testing.assert_close(tuple(by_func.values()), found[-1])
+    assert_identical(*found)
+
+
+@pytest.mark.parametrize("path", ["1.tri_att_start", "1"])
+def test_checkpoint_follows_the_hooks_of_the_forward_pass(tensors, path):
+    found = []
+    for model in twins():
+        step, fired = model.get_submodule(path), []
+
+        def double(_, given, fired=fired):
+            fired.append(True)
+            return given[0] | {"pair": given[0]["pair"].square()}
+
+        with step.register_forward_pre_hook(double):
+            hooked = model(tensors)
+        plain = model(tensors)
+        found.append(gradient_of(hooked, model.parameters()))
+        with step.register_forward_pre_hook(double):
+            found[-1] += gradient_of(plain, model.parameters())
+        assert len(fired) == 1
+    assert_identical(*found)
+
+
+def test_an_adapter_trains_under_checkpoint_and_is_saved_merged(tensors, tmp_path):
+    found = []
+    for model in twins():
+        step = model.get_submodule("1.transition")
+        parametrize.register_parametrization(step, "w_up", adapter := LowRank(step.w_up))
+        prune.l1_unstructured(model.get_submodule("0.transition"), "w_up", amount=0.5)
+        found.append(gradient_of(model(tensors), adapter.parameters()))
+    assert_identical(*found)
+    model.get_parameter("0.transition.w_up_orig").data *= 2
+    model.save(file := tmp_path / "w.safetensors")
+    assert_identical(assemble("pair_trunk", weights=file)(tensors), model(tensors))
+
+
+@pytest.mark.parametrize("wrong", [lambda x: x[..., :1], lambda x: x[0], torch.Tensor.double])
+def test_a_hook_on_a_round_must_keep_shape_and_dtype(model, tensors, wrong):
+    model.get_submodule("3").register_forward_hook(lambda _, __, r: {"pair": wrong(r["pair"])})
+    assert_mentions(refusal(model, tensors), "hook on 3", "[1, 12, 12, 32]")
+
+
+def test_a_pre_hook_cannot_pass_a_parameter(model, tensors):
+    step = model.get_submodule(STEP)
+    step.register_forward_pre_hook(lambda _, given: given[0] | {"w_q": 0 * step.w_q})
+    assert_mentions(refusal(model, tensors), "w_q is a parameter")
+
+
+def test_identity_can_take_a_rounds_place(model, tensors):
+    model.set_submodule("3", nn.Identity())
+    assert_identical(model(tensors), random_model("pair_trunk", repeat=3)(tensors))
+
+
+def test_vmap_over_the_target_of_a_residual():
+    model = random_model("template_pair_attention", mode="mean", add={"update": "pair"})
+    tensors = model.load_inputs()
+    pairs = torch.stack([tensors["pair"], -tensors["pair"]])
+    with torch.no_grad():
+        got = torch.func.vmap(lambda pair: model(tensors | {"pair": pair})["pair"])(pairs)
+        torch.testing.assert_close(got[1], model(tensors | {"pair": pairs[1]})["pair"])

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 
 from biotorch_assembly.assembly.graph.nodes import GraphOp
+from biotorch_assembly.compute.modes import is_plain
 from biotorch_assembly.errors import AssemblyError
 
 
 def _add(target: Tensor, update: Tensor, overwrite: bool = False) -> Tensor:
     if target.shape != update.shape:
         raise AssemblyError(f"{list(update.shape)} cannot be added to {list(target.shape)}.")
-    return update.add_(target) if overwrite and not torch.is_grad_enabled() else target + update
+    is_spare = overwrite and not torch.is_grad_enabled() and not is_plain(target, update)
+    return update.add_(target) if is_spare else target + update
 
 
 def _zeros(run: Any, shape: tuple[int, ...], kind: str) -> Tensor:

@@ -53,10 +53,16 @@ def _full_mask(mask: Tensor, refusal: str) -> Tensor:
 
 @untraced(lambda index, *_: index.clone())
 def _index_in_range(
-    given: Tensor, mask: Tensor, count: int, name: str, axes: str, into: str, mask_name: str
+    given: Tensor,
+    mask: Tensor,
+    target: Tensor | None,
+    name: str,
+    axes: str,
+    into: str,
+    mask_name: str,
 ) -> Tensor:
-    """An op would exclude an index that is out of range. `count` is 0 if the index decides it."""
-    index = given.long()
+    """An op would exclude an index that is out of range. Without `target`, it sets the range."""
+    index, count = given.long(), 0 if target is None else len(target)
     # A residue is real if any of its pairs or atoms is.
     real = mask if mask.ndim == index.ndim else any_kept(mask, -1)
     if into.isdigit() and _is_one_hot(index):
@@ -90,5 +96,5 @@ def _is_one_hot(index: Tensor) -> bool:
 AS_BOOL = GraphOp(lambda tensor, name: _zeros_and_ones(tensor.detach(), name))
 REQUIRE_FULL = GraphOp(lambda mask, refusal: _full_mask(mask, refusal))
 REQUIRE_IN_RANGE = GraphOp(
-    lambda index, mask, names, target=(): _index_in_range(index, mask, len(target), *names)
+    lambda index, mask, names, target=None: _index_in_range(index, mask, target, *names)
 )

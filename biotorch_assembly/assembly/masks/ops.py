@@ -51,8 +51,8 @@ def _chosen(like: Tensor, indices: list[int]) -> Tensor:
 
 
 @untraced(lambda like, *_: torch.empty_like(like, memory_format=torch.contiguous_format))
-def _bernoulli(like: Tensor, keep: float, seed: str, name: str, call: int) -> Tensor:
-    seeded = generator(int(seed), f"{name}/{call}" if call else name)
+def _bernoulli(like: Tensor, keep: float, seed: str, name: str, call: Tensor | None) -> Tensor:
+    seeded = generator(int(seed), f"{name}/{int(call)}" if call else name)
     uniform = torch.rand(like.shape, generator=seeded, dtype=torch.float32, device="cpu")
     return (uniform < keep).to(like.device)
 
@@ -61,7 +61,7 @@ def _draw(
     run: Any, like: Tensor, keep: float, name: str, dims: Sequence[int], dropout: bool
 ) -> Tensor:
     like = like[tuple(slice(None if dim in dims else 1) for dim in range(like.ndim))]
-    return _bernoulli(like, keep, str(run.seed), name, run.dropout_call if dropout else 0)
+    return _bernoulli(like, keep, str(run.seed), name, run.dropout_call if dropout else None)
 
 
 def _window(like: Tensor, radius: int, is_mask: bool) -> Tensor:

@@ -1,6 +1,11 @@
 """Which draw of dropout a call of a model uses."""
 
+from weakref import WeakValueDictionary
+
 import torch
+from torch import Tensor
+
+from biotorch_assembly.assembly.masks.checks import untraced
 
 CALLS_REMEMBERED = 4096
 
@@ -12,18 +17,35 @@ class DropoutCalls:
     draw again. So each call takes a token from that state, and a known token keeps its number.
     """
 
-    def __init__(self) -> None:
-        self._count = 0
-        self._numbers: dict[int, int] = {}
+    _count: int
+    _numbers: dict[int, int]
 
-    def next(self) -> int:
-        if torch.compiler.is_compiling():  # It cannot branch on a token.
-            self._count += 1
-            return self._count - 1
-        token = int(torch.randint(2**62, (), device="cpu"))
+    def __new__(cls) -> DropoutCalls:
+        calls = super().__new__(cls)
+        _BY_ID[id(calls)] = calls  # A compiled graph can hold the id, but not the object.
+        calls.restart()
+        return calls
+
+    def restart(self) -> None:
+        self._count, self._numbers = 0, {}
+
+    def next(self) -> Tensor:
+        if torch.compiler.is_exporting():
+            return torch.tensor(self._count, device="cpu")
+        return _call_number(torch.randint(2**62, (), device="cpu"), id(self))
+
+    def number(self, token: int) -> int:
         if token not in self._numbers:
             if len(self._numbers) == CALLS_REMEMBERED:
                 del self._numbers[next(iter(self._numbers))]
             self._numbers[token] = self._count
             self._count += 1
         return self._numbers[token]
+
+
+_BY_ID: WeakValueDictionary[int, DropoutCalls] = WeakValueDictionary()
+
+
+@untraced(lambda token, _: token.clone())
+def _call_number(token: Tensor, calls: int) -> Tensor:
+    return torch.tensor(_BY_ID[calls].number(int(token)), device="cpu")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from biotorch_assembly.assembly.graph import ops
 from biotorch_assembly.assembly.graph.nodes import RESULT, Node, StepOp, Value, is_step
 from biotorch_assembly.assembly.graph.shapes import Shapes
 from biotorch_assembly.assembly.run.schedule import Instruction, Section
+from biotorch_assembly.compute.modes import is_plain
 from biotorch_assembly.errors import AssemblyError, listing, prefixed
 from biotorch_assembly.ops.declare.axes import sizes_of
 from biotorch_assembly.ops.declare.declaration import Op
@@ -35,7 +37,9 @@ class Run:
     parameters: Tensors = field(default_factory=dict)
     modules: Mapping[str, Any] | None = None
     observed: Collection[str] = ()
-    dropout_call: int = 0
+    hooked: Collection[str] = ()
+    """Those of the observed modules that have hooks or are the user's own."""
+    dropout_call: Tensor | None = None
     wrapper: Wrapper | None = None
 
     def execute(self, instructions: Sequence[Any], values: Values) -> None:
@@ -104,14 +108,12 @@ class Run:
         if self.modules is None:
             held = {name: self.parameters[full] for name, full in op.parameter_names().items()}
             return op.declaration.run({**tensors, **held}, options, wanted)
-        if op.module not in self.modules:
-            raise AssemblyError(f"The model no longer has a module {op.module}.")
         if not op.module:  # The pipeline is this one op, and its hooks have fired.
             return run_op(self.modules[""], op.declaration, tensors, wanted, options)
         # Only what is unusual, so that a module of the user's own can take the step's place.
         keywords = {n: x for n, x in options.items() if n not in op.options or x != op.options[n]}
         keywords |= {} if tuple(op.signature.outputs) == wanted else {"wanted": wanted}
-        return self.modules[op.module](tensors, **keywords)
+        return self._module(op.module)(tensors, **keywords)
 
     def _random_state(self) -> list[bytes]:
         on_gpu = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []
@@ -130,49 +132,81 @@ class Run:
     def _section(self, section: Section, values: Values) -> None:
         begin, *within, end = section.instructions
         assert isinstance(begin, Instruction) and isinstance(end, Instruction)
+        if begin.node.op is ops.MODULE:
+            values.update(self._group(begin.node, within, end.node, section, values))
+        elif begin.node.op is ops.CHECKPOINT:
+            self._checkpoint(within, section, values)
+        elif torch.compiler.is_compiling() or not values[begin.node.inputs["done"]].all():
+            self.execute(within, values)
+
+    def _checkpoint(self, within: Sequence[Any], section: Section, values: Values) -> None:
+        # A hook would fire twice, and might be gone or new by the time of the backward pass.
+        has_hooks = any(path in section.modules for path in self.hooked)
+        if self.modules is None or has_hooks or not torch.is_grad_enabled():
+            return self.execute(within, values)
+        # These very tensors: by the backward pass, `functional_call` has put back other ones.
+        parameters = {
+            full: getattr(self._module(step.module), name)
+            for step in section.steps
+            for name, full in step.parameter_names().items()
+        }
         held = {value: values[value] for value in section.needs if value in values}
+        if not torch.compiler.is_compiling() and is_plain(*held.values(), *parameters.values()):
+            return self.execute(within, values)  # torch.func cannot follow a checkpoint.
+        run = Run(self.seed, self.dtype, self.device, self.shapes, self.reused, parameters)
+        run.dropout_call = self.dropout_call
 
         def recomputed(*tensors: Tensor) -> list[Any]:
             own = dict(zip(held, tensors, strict=True))
-            self.execute(within, own)
+            run.execute(within, own)
             return [own.get(value) for value in section.gives]
 
-        if begin.node.op is ops.MODULE:
-            values.update(self._hooked(begin.node, within, end.node, held, section.gives))
-        elif begin.node.op is ops.CHECKPOINT and torch.is_grad_enabled():
-            results = checkpoint(recomputed, *held.values(), use_reentrant=False)
-            values.update(
-                {v: x for v, x in zip(section.gives, results, strict=True) if x is not None}
-            )
-        elif (
-            begin.node.op is ops.CHECKPOINT
-            or torch.compiler.is_compiling()
-            or not held[begin.node.inputs["done"]].all()
-        ):
-            held = {}
-            self.execute(within, values)
+        results = checkpoint(recomputed, *held.values(), use_reentrant=False)
+        return values.update(
+            {v: x for v, x in zip(section.gives, results, strict=True) if x is not None}
+        )
 
-    def _hooked(
-        self, begin: Node, within: Sequence[Any], end: Node, own: Values, gives: Sequence[Value]
+    def _group(
+        self, begin: Node, within: Sequence[Any], end: Node, section: Section, values: Values
     ) -> Values:
-        """Call a container of steps, so that its hooks fire. What they change stays within it."""
+        """Call a group of steps, so that its hooks fire. A pre-hook's changes stay within it."""
+        own = {value: values[value] for value in section.needs if value in values}
 
-        def replace(named: Mapping[str, Value], tensors: object) -> None:
+        def take(named: Mapping[str, Value], tensors: Any) -> None:
             if not isinstance(tensors, Mapping) or tensors.keys() != named.keys():
                 raise AssemblyError(
                     f"A hook on {begin.path} must return a dict of {listing(named)}."
                 )
-            own.update({value: tensors[name] for name, value in named.items()})
+            for name, value in named.items():
+                own[value] = tensors[name]
+                if not self._fits(tensors[name], value):
+                    raise AssemblyError(
+                        f"A hook on {begin.path} must return {name} with the dtype that it got, "
+                        f"and the shape {self.shapes.lengths(value)}."
+                    )
 
         def steps(tensors: Tensors) -> Tensors:
-            replace(begin.inputs, tensors)
+            take(begin.inputs, tensors)
             self.execute(within, own)
             return {name: own[value] for name, value in end.inputs.items()}
 
-        assert self.modules is not None
-        tensors = {name: own[value] for name, value in begin.inputs.items()}
-        replace(end.inputs, self.modules[begin.path](tensors, steps=steps))
-        return {value: own[value] for value in gives if value in own}
+        module = self._module(begin.path)
+        keywords = {"steps": steps} if getattr(module, "runs_steps", False) else {}
+        take(end.inputs, module({name: own[v] for name, v in begin.inputs.items()}, **keywords))
+        return {value: own[value] for value in section.gives if value in own}
+
+    def _fits(self, tensor: object, value: Value) -> bool:
+        if not isinstance(tensor, Tensor):
+            return False
+        lengths = self.shapes.lengths(value) or tensor.shape
+        has_dtype = tensor.dtype == self.dtype or value.kind != "float" or bool(value.header)
+        pairs = zip_longest(lengths, tensor.shape, fillvalue=0)
+        return has_dtype and all(length in (None, given) for length, given in pairs)
+
+    def _module(self, path: str) -> Any:
+        if not self.modules or path not in self.modules:
+            raise AssemblyError(f"The model no longer has a module {path}.")
+        return self.modules[path]
 
 
 def run_op(

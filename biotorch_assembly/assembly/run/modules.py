@@ -20,6 +20,8 @@ from biotorch_assembly.ops.declare.signature import Options, Tensors
 class Steps(nn.Module):
     """A pipeline within another, a repeat or one of its rounds."""
 
+    runs_steps = True
+
     def forward(
         self, tensors: Tensors, steps: Callable[[Tensors], Tensors] | None = None
     ) -> Tensors:
@@ -53,6 +55,9 @@ class OpModule(nn.Module):
                 f"{self._op.name} takes one dict of {listing(needed, most=12)}. A pre-hook returns "
                 "None, or such a dict."
             )
+        for name in self._op.signature(options).held_by("parameters"):
+            if name in tensors:
+                raise AssemblyError(f"{name} is a parameter: change it on the module instead.")
         return run_op(self, self._op, tensors, wanted, options)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -73,9 +78,14 @@ def describe_op(op: Op, options: Options, sizes: Options) -> str:
 
 
 def is_observed(module: nn.Module) -> bool:
-    """Whether code other than ours may see or change its tensors. Torch has no public test."""
+    """Whether code other than ours, a parametrisation's too, may see or change its tensors."""
+    return type(module) not in (Steps, OpModule) or has_hooks(module)
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Or whether it is the user's own. Torch has no public test."""
     return bool(
-        type(module) not in (Steps, OpModule)
+        not isinstance(module, (Steps, OpModule))
         or "forward" in vars(module)
         or module._forward_hooks
         or module._forward_pre_hooks
@@ -105,6 +115,17 @@ def add_submodules(root: nn.Module, sized: Sized, parameters: Tensors, like: Ten
         own = tensor if isinstance(tensor, nn.Parameter) else nn.Parameter(tensor)
         modules[path].register_parameter(leaf, own)
     return widths.get("", {})
+
+
+def parameter_in_use(modules: Mapping[str, nn.Module], name: str) -> Tensor:
+    """After any pruning or parametrisation."""
+    path, _, leaf = name.rpartition(".")
+    module = modules.get(path)
+    if path and not isinstance(module, OpModule):
+        raise AssemblyError(f"{path} is a module of your own. Save the model's state_dict instead.")
+    if hasattr(module, f"{leaf}_orig"):  # Pruning updates the attribute only on a call.
+        return getattr(module, f"{leaf}_orig") * getattr(module, f"{leaf}_mask")
+    return getattr(module, leaf)
 
 
 def _widths(sized: Sized) -> dict[str, dict[str, int]]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from biotorch_assembly.assembly.graph import ops
-from biotorch_assembly.assembly.graph.nodes import Graph, Node, Value, is_step
+from biotorch_assembly.assembly.graph.nodes import Graph, Node, StepOp, Value, is_step
 from biotorch_assembly.assembly.masks.ops import CLEAR
 
 OVERWRITES = {ops.ADD: "update", CLEAR: "tensor"}
@@ -27,6 +27,9 @@ class Section(NamedTuple):
     gives: tuple[Value, ...]
     """To what comes after it."""
     frees: tuple[Value, ...]
+    steps: list[StepOp]
+    modules: frozenset[str]
+    """The paths of its steps' modules, and of the observed groups within it."""
 
 
 def schedule(graph: Graph, observed: Collection[str]) -> list[Instruction]:
@@ -83,6 +86,9 @@ def nested(instructions: Sequence[Instruction]) -> list[Instruction | Section]:
             freed = {value for each in within for value in each.frees}
             gives = tuple(value for value in made if value not in freed)
             frees = tuple(value for value in needs if value in freed)
-            section = Section(levels.pop(), tuple(needs), gives, frees)
+            steps = [each.node.op for each in within if is_step(each.node)]
+            groups = [each.node.path for each in within if each.node.op is ops.MODULE]
+            modules = frozenset([*groups, *(step.module for step in steps)])
+            section = Section(levels.pop(), tuple(needs), gives, frees, steps, modules)
             levels[-1].append(section)
     return levels[0]
