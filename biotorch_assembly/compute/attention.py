@@ -2,19 +2,15 @@
 
 from functools import partial
 
-import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from biotorch_assembly.compute.in_place import add_to_product
 from biotorch_assembly.compute.layers import Linear, Normalised
 from biotorch_assembly.compute.masking import any_kept, keeps_all, logit_penalty, zero_excluded
 from biotorch_assembly.compute.modes import is_large, is_plain, is_tracked
-from biotorch_assembly.compute.products import LastProduct, product
+from biotorch_assembly.compute.products import LastProduct, add_to_product, product
 from biotorch_assembly.compute.tiling import Stages, tiled
 
-# From this many logits, one head at a time is faster: it needs no copy and stays in the cache.
-MANY_LOGITS = 1 << 19
 # The CPU's fused attention calls MKL for every 32 queries. Shorter rows do not pay for those calls,
 # which cost far more once `torch.set_num_threads` has been called.
 FUSED_MIN_KEYS = 128
@@ -115,19 +111,14 @@ def _mixed(weights: Tensor, v: Tensor) -> Tensor:
 
 def _attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
     """`_mixed(_weights(q, k, bias), v)`, by the fastest route."""
-    rows, length, heads, _ = q.shape
-    if not is_plain(q, k, v, bias):
-        # Fused attention has no gradient for a bias on the CPU. On CUDA it has, but some versions
-        # access memory illegally if the query needs none.
-        if (
-            not is_tracked(q, k, v, bias) and is_large(length, FUSED_MIN_KEYS)
-            if q.is_cpu
-            else is_tracked(q) or not is_tracked(bias)
-        ):
-            q, k, v = (x.transpose(1, 2) for x in (q, k, v))
-            # With another last stride, the bias would send it down its slow path.
-            return scaled_dot_product_attention(q, k, v, bias.contiguous(), scale=1).transpose(1, 2)
-        if is_large(rows * heads * length**2, MANY_LOGITS):
-            each = zip(q.split(1, 2), k.split(1, 2), bias.split(1, 1), v.split(1, 2), strict=True)
-            return torch.cat([_mixed(_weights(*head), values) for *head, values in each], 2)
-    return _mixed(_weights(q, k, bias), v)
+    # Fused attention has no gradient for a bias on the CPU. On CUDA it has, but some versions
+    # access memory illegally if the query needs none.
+    if q.is_cpu:
+        can_fuse = not is_tracked(q, k, v, bias) and is_large(q.shape[1], FUSED_MIN_KEYS)
+    else:
+        can_fuse = is_tracked(q) or not is_tracked(bias)
+    if is_plain(q, k, v, bias) or not can_fuse:
+        return _mixed(_weights(q, k, bias), v)
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    # With another last stride, the bias would send it down its slow path.
+    return scaled_dot_product_attention(q, k, v, bias.contiguous(), scale=1).transpose(1, 2)

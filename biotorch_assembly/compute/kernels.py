@@ -17,8 +17,6 @@ TRANSPOSING_MIN_COLUMNS = 256
 BATCHED_MIN_WIDTH = 64
 # For the gradient of a narrower weight, MKL is the faster.
 KERNEL_GRADIENT_MIN_WIDTH = 128
-# MKL is slow to read a transposed matrix of up to this many columns.
-NARROW_COLUMNS = 64
 # With fewer small products than this in a batch, the extra calls cost more than they save.
 MIN_BATCH = 256
 # Torch hands a batch to MKL only from this many multiply-adds per product.
@@ -88,8 +86,6 @@ def cpu_product(left: Tensor, right: Tensor) -> Tensor:
         return _as_kernel_gradient(left, right)
     if left.ndim == 3 and is_large(len(left), MIN_BATCH):
         return _many_small(left, right)
-    if right.shape[-1] <= min(NARROW_COLUMNS, left.shape[-2] // 8) and right.stride(-1) != 1:
-        right = right.contiguous()
     return left @ right
 
 

@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from biotorch_assembly.compute.in_place import multiply_over
 from biotorch_assembly.compute.masking import zero_for_backward, zero_over
 from biotorch_assembly.compute.norms import layer_norm
 from biotorch_assembly.compute.products import LastProduct, linear
@@ -41,11 +39,11 @@ class Linear(NamedTuple):
 
     def gating(self, x: Tensor, values: Tensor) -> Tensor:
         """`sigmoid(self(x)) · values`, where `values` may keep an axis of heads."""
-        return multiply_over(self(x).sigmoid_().view(values.shape), values)
+        return self(x).sigmoid_().view(values.shape) * values
 
     def swiglu(self, x: Tensor, gate: Linear) -> Tensor:
         """`silu(gate(x)) · self(x)`."""
-        return multiply_over(self(x), functional.silu(gate(x), inplace=not torch.is_grad_enabled()))
+        return self(x) * functional.silu(gate(x))
 
     def last(self, x: Tensor, keep: Tensor) -> LastProduct:
         """As the end of a tile, and zero outside `keep`."""

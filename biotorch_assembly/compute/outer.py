@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from biotorch_assembly.compute.in_place import add_to_product
 from biotorch_assembly.compute.layers import Linear
 from biotorch_assembly.compute.masking import zero_over
-from biotorch_assembly.compute.products import LastProduct, product
+from biotorch_assembly.compute.products import LastProduct, add_to_product, product
 from biotorch_assembly.compute.tiling import tiled
 
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from biotorch_assembly.compute import kernels
-from biotorch_assembly.compute.in_place import add_to_product
 from biotorch_assembly.compute.masking import zero_excluded, zero_over
 from biotorch_assembly.compute.modes import is_large, is_plain, is_tracked
 
@@ -32,6 +31,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     # matmul takes x as a batch of small products if even an axis of length 1 has an odd stride.
     is_packed = x.is_contiguous() and x.stride(0) * x.shape[0] == x.numel()
     return add_to_product((x if is_packed else x.flatten(0, -2).view(x.shape)) @ weight, bias)
+
+
+def add_to_product(x: Tensor, other: Tensor | None) -> Tensor:
+    """A matrix product is no view and its gradients do not need it, so autograd copies nothing."""
+    if other is None:
+        return x
+    return x + other if is_plain(other) else x.add_(other)
 
 
 class LastProduct(NamedTuple):

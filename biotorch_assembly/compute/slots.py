@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, pad
 
-from biotorch_assembly.compute.in_place import add_to_product
 from biotorch_assembly.compute.masking import (
     any_kept,
     is_readable,
@@ -17,7 +16,7 @@ from biotorch_assembly.compute.masking import (
     zero_over,
 )
 from biotorch_assembly.compute.modes import is_plain, is_tracked
-from biotorch_assembly.compute.products import product
+from biotorch_assembly.compute.products import add_to_product, product
 from biotorch_assembly.compute.tiles import Box, cut
 from biotorch_assembly.compute.tiling import Stages, tiled
 

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from biotorch_assembly.compute.in_place import multiply_over
 from biotorch_assembly.compute.layers import Linear, Normalised
 from biotorch_assembly.compute.products import LastProduct, product
 from biotorch_assembly.compute.tiling import tiled
@@ -34,7 +33,7 @@ def tied_logits(x: Normalised, r: Tensor, *, q: Linear, k: Linear) -> Tensor:
         y = x.compute()
         # As [B,H,L,S,D], the sum over sequences and channels is one product.
         queries, keys = (layer.by_head(y).transpose(1, 3).contiguous() for layer in (q, k))
-        return LastProduct(multiply_over(queries, r.mT[..., None]).flatten(3), keys.flatten(3).mT)
+        return LastProduct((queries * r.mT[..., None]).flatten(3), keys.flatten(3).mT)
 
     return _by_sequences("b.sI -> b.II", define, q.weight, x, r, q, k)
 
