@@ -20,7 +20,7 @@ from tests.ops.strategies import expanded, sliced, transposed
         ((1, 1), 1),
         ((7, 1), 3),
         ((1, 4), 2),
-        ((3, 2), kernels.NARROW_COLUMNS + 1),
+        ((3, 2), 65),
     ],
 )
 def test_linear_in_both_orders(shape, columns, with_bias, layout):
