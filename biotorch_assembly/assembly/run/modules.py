@@ -49,14 +49,15 @@ class OpModule(nn.Module):
         `wanted` names the results, and `options` replace the step's own.
         """
         options = {**self._options, **options}
-        needed = self._op.signature(options).held_by("activations", "masks", "structure")
+        signature = self._op.signature(options)
+        needed = signature.held_by("activations", "masks", "structure")
         if not isinstance(tensors, Mapping) or any(name not in tensors for name in needed):
             raise AssemblyError(
                 f"{self._op.name} takes one dict of {listing(needed, most=12)}. A pre-hook returns "
                 "None, or such a dict."
             )
-        for name in self._op.signature(options).held_by("parameters"):
-            if name in tensors:
+        for name in tensors:
+            if name not in needed and name in signature.inputs:
                 raise AssemblyError(f"{name} is a parameter: change it on the module instead.")
         return run_op(self, self._op, tensors, wanted, options)
 
