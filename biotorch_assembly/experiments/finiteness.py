@@ -64,7 +64,7 @@ def _diagnosis(plan: Plan, inputs: Tensors, parameters: Tensors, suspects: list[
                 f"where no mask excludes it. Mend the value, or mask that position.\n{found}"
             )
         count -= len(places)
-    advice = " or say dtype=float64" * (plan.dtype == torch.float32)
+    advice = " or say dtype=float64" if plan.dtype == torch.float32 else ""
     return f"{found} What it reads is finite: look for huge values{advice}."
 
 
