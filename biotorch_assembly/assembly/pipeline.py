@@ -26,7 +26,7 @@ from biotorch_assembly.assembly.run.modules import (
     add_submodules,
     describe_op,
     has_hooks,
-    parameter_in_use,
+    state_in_use,
 )
 from biotorch_assembly.assembly.run.tensors import (
     load_inputs,
@@ -38,7 +38,7 @@ from biotorch_assembly.assembly.weights.binding import BoundConfig, bind_weights
 from biotorch_assembly.assembly.weights.saved_options import (
     options_metadata,
 )
-from biotorch_assembly.files.checkpoints.stored_options import has_saved_options, is_option
+from biotorch_assembly.files.checkpoints.stored_options import has_saved_options
 from biotorch_assembly.files.tensors import new_file, write_tensors
 
 
@@ -121,8 +121,7 @@ class Pipeline(nn.Module):
         """
         file = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for ~backup)
         modules = dict(self.named_modules(remove_duplicate=False))
-        state = {name: x for name, x in self.state_dict().items() if is_option(name)}
-        state |= {name: parameter_in_use(modules, name).detach() for name in self._planner.shapes}
+        state = state_in_use(modules, self._planner.shapes)
         with new_file(file, replaces=has_saved_options) as staged:
             metadata = options_metadata(self._planner.bound.config.root)
             write_tensors(state, staged, metadata=metadata)

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch.nn.utils import parametrize, prune
 
@@ -261,6 +262,23 @@ def test_an_adapter_trains_under_checkpoint_and_is_saved_merged(tensors, tmp_pat
     model.get_parameter("0.transition.w_up_orig").data *= 2
     model.save(file := tmp_path / "w.safetensors")
     assert_identical(assemble("pair_trunk", weights=file)(tensors), model(tensors))
+
+
+@pytest.mark.parametrize(("config", "path"), [("pair_trunk", "0.transition"), ("transition", "")])
+def test_save_keeps_what_the_user_attached_and_not_the_parts_of_adapters(config, path, tmp_path):
+    model = random_model(config)
+    step = model.get_submodule(path)
+    model.head = prune.l1_unstructured(nn.Linear(2, 3), "weight", amount=0.5)
+    step.register_buffer("site_mask", torch.arange(3.0))
+    expected = model.state_dict()
+    parametrize.register_parametrization(step, "w_up", LowRank(step.w_up))
+    prune.l1_unstructured(step, "w_out", amount=0.5)
+    for leaf in "w_up", "w_out":
+        expected[f"{path}.{leaf}".lstrip(".")] = getattr(step, leaf).detach()
+    model.save(file := tmp_path / "w.safetensors")
+    saved = load_file(file)
+    assert saved.keys() == expected.keys()
+    assert_identical([saved[name] for name in expected], list(expected.values()))
 
 
 @pytest.mark.parametrize("wrong", [lambda x: x[..., :1], lambda x: x[0], torch.Tensor.double])

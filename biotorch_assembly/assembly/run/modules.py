@@ -1,5 +1,6 @@
 """The submodules of a pipeline."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -15,6 +16,9 @@ from biotorch_assembly.errors import AssemblyError, listing
 from biotorch_assembly.ops.declare.axes import names_in
 from biotorch_assembly.ops.declare.declaration import Op
 from biotorch_assembly.ops.declare.signature import Options, Tensors
+
+# What `parametrize` and `prune` add to the name of the parameter that they compute.
+COMPUTED_FROM = re.compile(r"\bparametrizations\.(\w+)\..*|_orig$|_mask$")
 
 
 class Steps(nn.Module):
@@ -118,8 +122,14 @@ def add_submodules(root: nn.Module, sized: Sized, parameters: Tensors, like: Ten
     return widths.get("", {})
 
 
-def parameter_in_use(modules: Mapping[str, nn.Module], name: str) -> Tensor:
-    """After any pruning or parametrisation."""
+def state_in_use(modules: Mapping[str, nn.Module], parameters: Collection[str]) -> Tensors:
+    """The root's `state_dict`, with the steps' `parameters` after pruning or parametrisation."""
+    state = modules[""].state_dict()
+    others = {n: x for n, x in state.items() if COMPUTED_FROM.sub(r"\1", n) not in parameters}
+    return others | {name: _parameter_in_use(modules, name).detach() for name in parameters}
+
+
+def _parameter_in_use(modules: Mapping[str, nn.Module], name: str) -> Tensor:
     path, _, leaf = name.rpartition(".")
     module = modules.get(path)
     if path and not isinstance(module, OpModule):
