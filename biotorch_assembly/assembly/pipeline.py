@@ -90,7 +90,7 @@ class Pipeline(nn.Module):
         self._dropout_calls.restart()
 
     def forward(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        modules = dict(self.named_modules(remove_duplicate=False))
+        modules = _modules_by_path(self)
         plan = self._planner.plan_for(tensors, modules)
         if plan.adds_batch_axis:
             tensors = {name: tensors[name][None] for name in plan.inputs}
@@ -98,13 +98,12 @@ class Pipeline(nn.Module):
         run = Run(self.seed, like.dtype, like.device, plan.shapes, plan.reused)
         run.modules, run.observed = modules, plan.observed
         run.dropout_call = self._dropout_calls.next() if plan.draws_dropout else None
-        run.hooked = [path for path in plan.observed if has_hooks(modules[path])]
+        run.hooked = {path for path in plan.observed if has_hooks(modules[path])}
         return plan.results(run, tensors)
 
     def notes(self, tensors: Mapping[str, Tensor]) -> list[str]:
         """What a run on these tensors would say: absent masks, unread tensors, unused rounds."""
-        modules = dict(self.named_modules(remove_duplicate=False))
-        return self._planner.plan_for(tensors, modules).notes
+        return self._planner.plan_for(tensors, _modules_by_path(self)).notes
 
     def load_inputs(self) -> dict[str, Tensor]:
         """The inputs that the config names, or its example, in this model's dtype and device."""
@@ -120,8 +119,7 @@ class Pipeline(nn.Module):
         The file appears whole or not at all. It replaces only one that `save` or `convert` wrote.
         """
         file = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for ~backup)
-        modules = dict(self.named_modules(remove_duplicate=False))
-        state = state_in_use(modules, self._planner.shapes)
+        state = state_in_use(_modules_by_path(self), self._planner.shapes)
         with new_file(file, replaces=has_saved_options) as staged:
             metadata = options_metadata(self._planner.bound.config.root)
             write_tensors(state, staged, metadata=metadata)
@@ -145,6 +143,11 @@ class Pipeline(nn.Module):
             sized = size(bound, None, self._planner.parameters)
             self._widths = add_submodules(self, sized, parameters, self._like)
             self.train(self.training)
+
+
+def _modules_by_path(model: nn.Module) -> dict[str, nn.Module]:
+    """A module that the user put in two places has both paths."""
+    return dict(model.named_modules(remove_duplicate=False))
 
 
 add_old_names()

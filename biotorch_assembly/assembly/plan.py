@@ -189,7 +189,7 @@ def make_plan(
     sized: Sized, observed: Collection[str] = (), without_dropout: Collection[str] = ()
 ) -> Plan:
     """Both collections hold paths of modules: those with hooks, and those in `eval()`."""
-    bound, (wired, alike, read, not_in_vain, _), shapes = sized.bound, sized.wired, sized.shapes
+    bound, (wired, alike, read, may_go_unused, _), shapes = sized.bound, sized.wired, sized.shapes
     padding = Padding(wired.nodes, alike)
     masked = insert_masks(wired, shapes, padding, bound.must_keep_all, without_dropout)
     merged, reused = merge_equal(masked, observed)
@@ -197,7 +197,7 @@ def make_plan(
     instructions = schedule(graph, observed)
 
     # Before merging, which would hide that a repeat feeds nothing back.
-    wanted = masked.outputs | {value.name: value for value in not_in_vain}
+    wanted = masked.outputs | {value.name: value for value in may_go_unused}
     in_use = {node.path for node in steps_of(prune(Graph(masked.nodes, wanted), observed).nodes)}
     skipped = [node.path for node in steps_of(masked.nodes) if node.path not in in_use]
     unread = [value for value in sized.inputs.values() if value not in read]

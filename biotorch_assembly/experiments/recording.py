@@ -48,10 +48,8 @@ def record(
 ) -> Recording:
     """`entropy` takes a pass over whole attention tensors, so only a sweep asks for it."""
     recording, positions = Recording(), RealPositions(plan)
-    viewed, measured = (
-        viewed_steps(plan.graph.nodes),
-        set(last_rounds(plan.graph.nodes) if entropy else ()),
-    )
+    viewed = viewed_steps(plan.graph.nodes)
+    measured = set(last_rounds(plan.graph.nodes) if entropy else ())
     device = torch.device(plan.config.settings.device)
     views: dict[tuple[str, str], tuple[str, View]] = {}
     started = 0.0

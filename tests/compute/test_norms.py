@@ -6,7 +6,6 @@ from tests.compute.formulas import assert_same_function, normal
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-@pytest.mark.usefixtures("large_routes")
 def test_rms_norm_and_its_derivatives_also_at_a_row_of_zeros():
     def ours(x):
         return norms.rms_norm(x, 0.03)

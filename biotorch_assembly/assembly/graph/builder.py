@@ -32,7 +32,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.alike: list[tuple[Value, Value]] = []
         """Tensors that must have one shape, though no node says so."""
-        self.not_in_vain: list[Value] = []
+        self.may_go_unused: list[Value] = []
         """Results that may go unused by design: a last round's flag, or a draw that is replaced."""
         self.last_results: list[str] = []
         """The outputs of the last op that it neither wrote nor added anywhere."""

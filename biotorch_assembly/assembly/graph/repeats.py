@@ -90,7 +90,7 @@ class Repeat:
                 advice = suggest(fields.until, flags)
                 raise AssemblyError(f"{key}until: No round makes a bool {fields.until}. {advice}")
             flag = flags[fields.until]
-            self.builder.not_in_vain.append(flag)
+            self.builder.may_go_unused.append(flag)
             self.done = self.latest({FLAG: self.done or flag}, {FLAG: flag}, place)[FLAG]
 
     def _entries(self, name: str, source: str, place: Place, count: int) -> list[Value]:

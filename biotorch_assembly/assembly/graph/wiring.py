@@ -19,7 +19,7 @@ class Wired(NamedTuple):
     """Its steps know the sources of their masks, which are no nodes yet."""
     alike: list[tuple[Value, Value]]
     read: set[Value]
-    not_in_vain: list[Value]
+    may_go_unused: list[Value]
     notes: list[str]
 
 
@@ -49,7 +49,9 @@ def wire(bound: BoundConfig, inputs: Inputs, observed: Collection[str] = ()) -> 
                 "random draw. Leave it out, or give it a name without dots and `read` it in the "
                 "step that should use it."
             )
-    return Wired(Graph(wiring.nodes, outputs), wiring.alike, read, wiring.not_in_vain, wiring.notes)
+    return Wired(
+        Graph(wiring.nodes, outputs), wiring.alike, read, wiring.may_go_unused, wiring.notes
+    )
 
 
 class _Wiring(Builder):
@@ -158,7 +160,7 @@ class _Wiring(Builder):
         if not (supplied := inputs.values.get(result.name)) or supplied in read.values():
             return result
         self.alike.append((result, supplied))
-        self.not_in_vain.append(result)
+        self.may_go_unused.append(result)
         self.notes.append(f"{result.name} is supplied, and replaces that draw.")
         return supplied
 

@@ -1,36 +1,14 @@
 """Ops that stop a run on values which would give a plausible but wrong result."""
 
-from collections.abc import Callable
-from typing import Any
-
-import torch
 from torch import Tensor
 
 from biotorch_assembly.assembly.graph.nodes import GraphOp
+from biotorch_assembly.assembly.untraced import untraced
 from biotorch_assembly.compute.masking import any_kept
 from biotorch_assembly.errors import AssemblyError
 
 # From the amino acids alone to alphabets with gaps, nucleotides and a language model's tokens.
 ALPHABET_SIZES = range(20, 34)
-
-Function = Callable[..., Tensor]
-
-
-def untraced(result_like: Function) -> Callable[[Function], Function]:
-    """Make a function one operator to `torch.compile`, which could not trace what it does."""
-
-    def decorate(function: Function) -> Function:
-        name = f"biotorch_assembly::{function.__name__.lstrip('_')}"
-        operator = torch.library.custom_op(name, function, mutates_args=())
-        operator.register_fake(result_like)
-
-        def call(*arguments: Any) -> Tensor:
-            # Calling the operator would import the compiler, which takes a second.
-            return (operator if torch.compiler.is_compiling() else function)(*arguments)
-
-        return call
-
-    return decorate
 
 
 @untraced(lambda tensor, _: tensor == 1)

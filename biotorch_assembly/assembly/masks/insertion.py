@@ -49,6 +49,7 @@ def insert_masks(
         elif node.op is graph_ops.ADD or any(node.inputs[name] in sums for name in node.op.alike):
             sums.add(node.outputs[RESULT])
         insertion.keep(node)
+        insertion.position += 1
     insertion.path = ""
     outputs = {n: insertion.cleared(v) if v in sums else v for n, v in graph.outputs.items()}
     return Graph(insertion.nodes, outputs)
@@ -59,9 +60,10 @@ class _Insertion:
         self.shapes, self.padding = shapes, padding
         self.nodes: list[Node] = []
         self.path = ""
+        self.position = 0
+        """Of the node at hand, in the graph without masks."""
         self.made: ChainMap[Hashable, Any] = ChainMap()
         """What later nodes may reuse: not what a round made that may have been skipped."""
-        self.so_far: set[Value] = set()
         self.around: list[ChainMap[Hashable, Any]] = []
         self.rank: dict[Value, int] = {}
 
@@ -72,7 +74,6 @@ class _Insertion:
         elif node.op in graph_ops.SECTIONS:
             self.around.append(self.made)
             self.made = self.made.new_child() if node.op is graph_ops.SKIP_IF else self.made
-        self.so_far.update(node.outputs.values())
 
     def step(self, node: Node[StepOp], refusals: Mapping[str, str], drops: bool) -> Node[StepOp]:
         specs, masks, inputs = node.op.signature.inputs, dict(node.op.masks), dict(node.inputs)
@@ -120,7 +121,7 @@ class _Insertion:
         return result
 
     def _padding(self, value: Value) -> Mask | None:
-        return self.padding.of(value, self.so_far)
+        return self.padding.of(value, self.position)
 
     def _add(self, op: GraphOp, inputs: Mapping[str, Value], **options: Any) -> Value:
         if not (result := self.made.get(key := (op, *inputs.values(), repr(options)))):
@@ -139,9 +140,9 @@ class _Insertion:
             for dim, term in enumerate(axes.terms(node.op.signature.inputs[name].axes) or ())
         }
         terms = [
-            (term, {n: axes.lengths(n)[0] or shown.get(n) for n in names_in(term)})
-            if not (whole := axes.lengths(term)[0] or shown.get(term))
-            else ("N", {"N": whole})
+            ("N", {"N": whole})
+            if (whole := axes.lengths(term)[0] or shown.get(term))
+            else (term, {n: axes.lengths(n)[0] or shown.get(n) for n in names_in(term)})
             for term in axes.terms(pattern) or ()
         ]
         lengths = [length for _, named in terms for length in named.values()]

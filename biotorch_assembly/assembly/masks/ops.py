@@ -13,7 +13,7 @@ from torch import Tensor
 from biotorch_assembly.assembly.config import sources
 from biotorch_assembly.assembly.draws import generator
 from biotorch_assembly.assembly.graph.nodes import GraphOp
-from biotorch_assembly.assembly.masks.checks import untraced
+from biotorch_assembly.assembly.untraced import untraced
 from biotorch_assembly.compute.masking import real_entries, zero_excluded, zero_over
 from biotorch_assembly.errors import AssemblyError
 from biotorch_assembly.ops.declare.axes import length_of

@@ -5,9 +5,10 @@ gaps: the sum of a residual, glue ops that were given no mask, and ops that have
 """
 
 from collections import defaultdict, deque
-from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from operator import itemgetter
 
 from biotorch_assembly.assembly.config.sources import ALL, MsaColumns, Named, terms_of
 from biotorch_assembly.assembly.graph.nodes import (
@@ -88,7 +89,8 @@ class Padding:
         self._with_columns = cache(lambda mask, pair_mask: replace(mask, pair_mask=pair_mask))
         self._agreed: dict[Value, Mask | None] = {}
         self._known: dict[Value, dict[Hashable, Mask]] = defaultdict(dict)
-        self._later: dict[Value, deque[Mask]] = defaultdict(deque)
+        self._later: dict[Value, deque[tuple[int, Mask]]] = defaultdict(deque)
+        """The masks not known yet, each after the position of the last node that it needs."""
         for values in alike:
             self._unite(values)
         for node in nodes:
@@ -102,21 +104,22 @@ class Padding:
                 self._read_unmasked.add(self._group(value))
         made_at = {value: at for at, node in enumerate(nodes) for value in node.outputs.values()}
         for group, masks in self._masks.items():
-            ready_at = {
-                m: max((made_at.get(v, -1) for v in m.needs), default=-1) for m in masks.values()
-            }
-            self._later[group] += sorted(ready_at, key=ready_at.__getitem__)
+            placed = [
+                (max((made_at.get(v, -1) for v in m.needs), default=-1), m) for m in masks.values()
+            ]
+            self._later[group] += sorted(placed, key=itemgetter(0))
 
-    def of(self, value: Value, made: Container[Value]) -> Mask | None:
+    def of(self, value: Value, position: int) -> Mask | None:
         """True where any step regards the tensor's position as real.
 
-        Masks that are not `made` yet have no say. The latest of each source then stands for it.
+        Masks that are not made before the node at `position` have no say. The latest of each source
+        then stands for it. Positions must not decrease from one call to the next.
         """
         group = self._group(value)
         later, known = self._later[group], self._known[group]
-        if group not in self._agreed or (later and _is_ready(later[0], made)):
-            while later and _is_ready(later[0], made):
-                mask = later.popleft()
+        if group not in self._agreed or (later and later[0][0] < position):
+            while later and later[0][0] < position:
+                _, mask = later.popleft()
                 known[mask.key, without_rounds(mask.text)] = mask
             masks = tuple((known if later else self._masks[group]).values())
             # One step's own mask says nothing of what another step, which has none, should see.
@@ -155,7 +158,3 @@ class Padding:
         while value in self._joined_to:
             value = self._joined_to[value]
         return value
-
-
-def _is_ready(mask: Mask, made: Container[Value]) -> bool:
-    return all(not value.role or value in made for value in mask.needs)

@@ -5,7 +5,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from biotorch_assembly.assembly.masks.checks import untraced
+from biotorch_assembly.assembly.untraced import untraced
 
 CALLS_REMEMBERED = 4096
 

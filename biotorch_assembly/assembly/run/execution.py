@@ -141,7 +141,7 @@ class Run:
 
     def _checkpoint(self, within: Sequence[Any], section: Section, values: Values) -> None:
         # A hook would fire twice, and might be gone or new by the time of the backward pass.
-        has_hooks = any(path in section.modules for path in self.hooked)
+        has_hooks = any(path in self.hooked for path in section.modules)
         if self.modules is None or has_hooks or not torch.is_grad_enabled():
             return self.execute(within, values)
         # These very tensors: by the backward pass, `functional_call` has put back other ones.
