@@ -18,10 +18,13 @@ from safetensors.torch import save_file
 
 import biotorch_assembly
 from benchmarks import inputs, meters, sides
-from benchmarks.cases import Case
+from benchmarks.cases import Case, Config
+from biotorch_assembly.assembly.config.reader import load_config
+from biotorch_assembly.assembly.plan import plan_run
 
 RUN = Path(__file__).parents[1] / "run.py"
-START_ROUNDS, FILE_ROUNDS = 5, 3
+START_ROUNDS, FILE_ROUNDS, PLAN_ROUNDS = 5, 3, 5
+DRAWN_PER_ROUND = {"masks": {"pair_mask": {"source": "bernoulli", "keep": 0.9, "per_round": True}}}
 
 
 class Measured(NamedTuple):
@@ -114,6 +117,15 @@ def file_overhead(case: Case, settings: Namespace) -> Measured:
     return Measured((run - start) / bare, 1.5, "x", detail)
 
 
+def planning(keys: Config, case: Case, settings: Namespace) -> Measured:
+    """From a validated config of a trunk to its schedule."""
+    sources = {"inputs": "random", "weights": "random"}
+    config = load_config("pair_trunk", {"repeat": case.lengths["depth"], **sources, **keys})
+    timers = [lambda: meters.timed(lambda: plan_run(config))[1]]
+    (seconds,) = meters.medians(meters.take_turns(timers, 0, PLAN_ROUNDS))
+    return Measured(seconds, 1, " s")
+
+
 CHECKS = {
     "memory": [
         Check(Case("template_attention", {"N": 1024, "T": 4}), partial(memory, 256)),
@@ -126,5 +138,7 @@ CHECKS = {
         Check(Case("template_to_trunk", {"N": 32, "T": 4, "depth": 1}), pipeline_overhead),
         Check(Case("pair_trunk", {"N": 16, "depth": 4}), pipeline_overhead),
         Check(Case("esmfold2_pair_stack", {"N": 32, "depth": 1}), pipeline_overhead),
+        Check(Case("planning", {"depth": 768}), partial(planning, {})),
+        Check(Case("planning_per_round", {"depth": 768}), partial(planning, DRAWN_PER_ROUND)),
     ],
 }
